@@ -5,115 +5,157 @@ python -m benchmarks.importing [SUBJECTS [FORMAT ...]]
 
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import hdf5storage
+import nibabel
 import numpy as np
 import pandas as pd
 import pymatreader
 import scipy.io
+from nibabel import cifti2
 
 import hpcpm
 from benchmarks.units import cpu_seconds
 
 NODES = 268
-NAMES = [f"parcel_{node}" for node in range(NODES)]
-#: Each format's file name, its writer, and the library call that reads it.
+NAMES = np.array([f"parcel_{node}" for node in range(NODES)], object)
+UPPER = np.triu_indices(NODES, 1)
+PARCELS = cifti2.ParcelsAxis.from_brain_models(
+    [(NAMES[at], cifti2.BrainModelAxis.from_surface([at], NODES, "Cortex")) for at in range(NODES)]
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    #: A name with ``{}`` for the id is one subject's. Any other is a stack's.
+    name: str
+    write: Callable
+    read: Callable
+    options: dict = field(default_factory=dict)
+
+
+def save_mat(path: Path, values: np.ndarray, **options: bool) -> None:
+    scipy.io.savemat(path, {"fc": values.T}, **options)
+
+
+def save_conn(path: Path, matrix: np.ndarray) -> None:
+    variables = {"Z": matrix, "names": NAMES, "names2": NAMES}
+    scipy.io.savemat(path, variables, do_compression=True)
+
+
 FORMATS = {
-    "mat": (
-        "{}.mat",
-        lambda path, matrix: scipy.io.savemat(path, {"fc": matrix}, do_compression=True),
-        pymatreader.read_mat,
-    ),
-    "mat-uncompressed": (
-        "{}.mat",
-        lambda path, matrix: scipy.io.savemat(path, {"fc": matrix}),
-        pymatreader.read_mat,
-    ),
-    "text": ("{}.txt", lambda path, matrix: np.savetxt(path, matrix, "%.7e", "\t"), np.loadtxt),
-    "xcp-d": (
-        "{}_stat-pearsoncorrelation_relmat.tsv",
+    "mat": Format("{}.mat", lambda p, m: save_mat(p, m, do_compression=True), pymatreader.read_mat),
+    "mat-uncompressed": Format("{}.mat", save_mat, pymatreader.read_mat),
+    "conn": Format("resultsROI_Subject{}_Condition001.mat", save_conn, pymatreader.read_mat),
+    "text": Format("{}.txt", lambda p, m: np.savetxt(p, m, "%.7e", "\t"), np.loadtxt),
+    "xcp-d": Format(
+        "sub-{}_stat-pearsoncorrelation_relmat.tsv",
         lambda path, matrix: pd.DataFrame(matrix, NAMES, NAMES).to_csv(path, sep="\t"),
         lambda path: np.loadtxt(path, skiprows=1, usecols=range(1, NODES + 1)),
     ),
-    "npy": ("{}.npy", np.save, np.load),
-    "npy-stack": ("all.npy", None, np.load),
+    "cifti": Format(
+        "{}.pconn.nii",
+        lambda path, matrix: nibabel.save(cifti2.Cifti2Image(matrix, (PARCELS, PARCELS)), path),
+        lambda path: nibabel.load(path).get_fdata(),
+    ),
+    "npy": Format("{}.npy", np.save, np.load),
+    "npy-stack": Format("all.npy", np.save, np.load),
+    "npy-vectors": Format(
+        "all.npy",
+        lambda path, stack: np.save(path, np.ascontiguousarray(stack[:, *UPPER])),
+        np.load,
+        {"measure": "r", "edge_order": "upper"},
+    ),
+    "npz-stack": Format("all.npz", np.savez_compressed, lambda path: dict(np.load(path))),
+    "mat-stack": Format("all.mat", save_mat, pymatreader.read_mat),
+    "mat-stack-7.3": Format(
+        "all.mat",
+        lambda path, stack: hdf5storage.savemat(str(path), {"fc": stack.T}),
+        pymatreader.read_mat,
+    ),
+    "hcp": Format(
+        "netmats1.txt",
+        lambda path, stack: np.savetxt(path, stack.reshape(len(stack), -1), "%.5g"),
+        np.loadtxt,
+    ),
 }
 
 
-def write_study(folder: Path, kind: str, subjects: int) -> None:
-    name, write, _ = FORMATS[kind]
-    folder.mkdir()
+def matrices(subjects: int) -> Iterator[np.ndarray]:
     random = np.random.default_rng(0)
-    matrices = (np.corrcoef(random.normal(size=(NODES, 40))) for _ in range(subjects))
-    if write is None:
-        with (folder / name).open("wb") as file:
-            header = {"descr": "<f8", "fortran_order": False, "shape": (subjects, NODES, NODES)}
-            np.lib.format.write_array_header_1_0(file, header)
-            file.writelines(matrix.tobytes() for matrix in matrices)
+    return (np.corrcoef(random.normal(size=(NODES, 40))) for _ in range(subjects))
+
+
+def write_study(folder: Path, kind: str, subjects: int) -> None:
+    form = FORMATS[kind]
+    folder.mkdir()
+    if "{}" in form.name:
+        for subject, matrix in enumerate(matrices(subjects), start=1):
+            form.write(folder / form.name.format(f"{subject:05}"), matrix)
     else:
-        for subject, matrix in enumerate(matrices):
-            write(folder / name.format(f"sub-{subject:05}"), matrix)
+        stack = np.fromiter(matrices(subjects), (float, (NODES, NODES)), subjects)
+        form.write(folder / form.name, stack)
 
 
-def clocks() -> np.ndarray:
-    return np.array([cpu_seconds(), time.perf_counter()])
+def read_study(folder: Path, kind: str) -> None:
+    for file in sorted(folder.iterdir()):
+        FORMATS[kind].read(file)
 
 
-def time_import(folder: Path) -> tuple[np.ndarray, int]:
-    """After a small import, so that loading the libraries isn't counted."""
-    hpcpm.import_connectomes(folder / "small", out=folder / "small.zarr")
-    began = clocks()
-    hpcpm.import_connectomes(folder / "study", out=folder / "study.zarr")
-    return clocks() - began, own_peak_bytes()
+def import_study(folder: Path, kind: str) -> None:
+    with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):  # noqa: PTH123
+        hpcpm.import_connectomes(folder, out=folder.with_suffix(".zarr"), **FORMATS[kind].options)
 
 
-def own_peak_bytes() -> int:
-    """``ru_maxrss`` would start from the parent's."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+def measure(work: Callable, folder: Path, kind: str, is_cached: bool) -> tuple[float, float, int]:
+    """Wall and CPU seconds and peak bytes. A small study goes first, to load the libraries."""
+    work(folder / "small", kind)
+    for file in (folder / "study").iterdir():
+        with file.open("rb") as content:
+            os.fsync(content.fileno())
+            if not is_cached:
+                os.posix_fadvise(content.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    wall, cpu = time.perf_counter(), cpu_seconds()
+    work(folder / "study", kind)
+    wall, cpu = time.perf_counter() - wall, cpu_seconds() - cpu
+    for store in folder.glob("*.zarr"):
+        shutil.rmtree(store)
+    # ru_maxrss would start from the parent's.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return wall, cpu, int(peak) * 1024
 
 
-def time_reading(folder: Path, kind: str) -> np.ndarray:
-    began = clocks()
-    for file in sorted((folder / "study").iterdir()):
-        FORMATS[kind][2](file)
-    return clocks() - began
-
-
-def time_floor(folder: Path, subjects: int) -> tuple[float, float]:
-    """CPU seconds to write the edges to one plain file, and to take them and their z before."""
-    matrix = np.corrcoef(np.random.default_rng(0).normal(size=(NODES, 40)))
-    upper = np.flatnonzero(np.triu(np.ones_like(matrix), 1))
-    edges = np.empty(len(upper), np.float32)
-    began = time.process_time()  # cpu_seconds would count a child that ends meanwhile
-    for _ in range(subjects):
-        np.arctanh(matrix.take(upper), out=edges)
-    transformed = time.process_time()
-    with (folder / "floor").open("wb") as file:
-        file.writelines(edges.data for _ in range(subjects))
-        os.fsync(file.fileno())
-    return time.process_time() - transformed, transformed - began
+def compare(folder: Path, kind: str) -> str:
+    """A table's cells, for files on the disk and then for files in the system's cache."""
+    cells = []
+    fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
+    with ProcessPoolExecutor(1, **fresh) as pool:
+        for is_cached in (False, True):
+            (read, read_cpu, _), (wall, cpu, peak) = (
+                pool.submit(measure, work, folder, kind, is_cached).result()
+                for work in (read_study, import_study)
+            )
+            cells.append(f"{wall:.1f} / {read:.1f} s = {wall / read:.2f} ({cpu / read_cpu:.2f})")
+    return f"{' | '.join(cells)} | {peak / 2**20:.0f} MiB"
 
 
 def main(subjects: int, kinds: list[str]) -> None:
-    fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
+    print("Importing / reading, by the wall clock (and by CPU time)")
+    print("| Format | Matrices | From the disk | From the cache | Peak memory |")
     for kind in kinds:
-        with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, **fresh) as pool:
-            folder = Path(name)
-            write_study(folder / "small", kind, 2)
-            write_study(folder / "study", kind, subjects)
-            reading = pool.submit(time_reading, folder, kind).result()
-            importing, peak = pool.submit(time_import, folder).result()
-            writing, transforming = time_floor(folder, subjects)
-        print(f"{kind}: {subjects:,} matrices, {peak / 2**20:.0f} MiB at the peak")
-        for clock, read, imported in zip(("CPU", "wall"), reading, importing, strict=True):
-            print(f"  {clock}: read {read:.2f} s, import {imported:.2f} s, x {imported / read:.2f}")
-        floor = 1 + (writing + transforming) / reading[0]
-        print(f"  floor: write {writing:.2f} s, Fisher z {transforming:.2f} s, x {floor:.2f}")
+        with tempfile.TemporaryDirectory() as name:
+            write_study(Path(name, "small"), kind, 2)
+            write_study(Path(name, "study"), kind, subjects)
+            print(f"| `{kind}` | {subjects:,} | {compare(Path(name), kind)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from hpcpm.connectome.edge_tests import edge_statistics
 from hpcpm.connectome.scoring import score_given
 from hpcpm.connectome.study import Plan
 from hpcpm.errors import InputError
-from hpcpm.store.data import CHUNK_EDGES
+from hpcpm.store.edges import CHUNK_EDGES
 from hpcpm.store.results import Arrays
 
 MOST_BLOCKS = 1_000_000

@@ -12,7 +12,8 @@ import xarray as xr
 
 from hpcpm.connectome.slabs import Slab, by_edge_first, make_slab
 from hpcpm.errors import InputError
-from hpcpm.store.data import CHUNK_EDGES, AddEdges, create_data, rows_per_chunk
+from hpcpm.store.data import create_data
+from hpcpm.store.edges import CHUNK_EDGES, AddEdges, rows_per_chunk
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import open_data
 

@@ -18,7 +18,7 @@ from hpcpm.readers.atlases import Atlas, AtlasSource, read_atlas
 from hpcpm.readers.bids import mean_displacement
 from hpcpm.readers.cells import as_id
 from hpcpm.readers.cohort import Cohort, Roster, enrol, refuse_other_atlas
-from hpcpm.readers.edges import MOST_SUBJECTS, EdgeReader, Measure
+from hpcpm.readers.edges import MOST_SUBJECTS, EdgeReader
 from hpcpm.readers.files import Paths, file_stamps, find_files, without
 from hpcpm.readers.layouts import (
     MATRIX_ENDINGS,
@@ -30,11 +30,13 @@ from hpcpm.readers.layouts import (
     source_of_files,
     source_of_stack,
 )
+from hpcpm.readers.measures import Measure
 from hpcpm.readers.stacks import stack_in_array, stack_in_file
 from hpcpm.readers.subjects import TableOptions, TableSource, given, possible_ids
 from hpcpm.readers.summary import announce
 from hpcpm.readers.tables import Table, read_table
-from hpcpm.store.data import AddEdges, create_data, refuse_occupied
+from hpcpm.store.data import create_data, refuse_occupied
+from hpcpm.store.edges import AddEdges
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import StorePath
 

@@ -40,7 +40,8 @@ from hpcpm.readers.scans import (
 from hpcpm.readers.signals import Recipe
 from hpcpm.readers.subjects import given, possible_ids
 from hpcpm.readers.summary import announce
-from hpcpm.store.data import AddEdges, create_data, has_stamp
+from hpcpm.store.data import create_data, has_stamp
+from hpcpm.store.edges import AddEdges
 from hpcpm.store.folders import locked
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import StorePath, absolute, open_data

@@ -9,12 +9,13 @@ import xarray as xr
 
 from hpcpm.errors import InputError
 from hpcpm.readers.atlases import Atlas
-from hpcpm.readers.edges import MOST_SUBJECTS, Copies, EdgeReader, Edges, reordering, stored_values
+from hpcpm.readers.copies import Copies
+from hpcpm.readers.edges import MOST_SUBJECTS, EdgeReader, Edges, reordering, stored_values
 from hpcpm.readers.expressions import derive
 from hpcpm.readers.subjects import Match, are_row_ids, match_subjects, renamed
 from hpcpm.readers.summary import LeftOut, summarised
 from hpcpm.readers.tables import Table
-from hpcpm.store.data import AddEdges, rows_per_chunk
+from hpcpm.store.edges import AddEdges
 from hpcpm.store.schemas import reserved_names
 
 
@@ -89,7 +90,7 @@ def refuse_other_atlas(atlas: Atlas | None, nodes: int, label: str) -> None:
 
 
 class Cohort:
-    """Takes the subjects in turn, and passes their edges on a chunk at a time."""
+    """Takes the subjects in turn, and passes their edges on."""
 
     def __init__(self, roster: Roster, measure: str, add_edges: AddEdges) -> None:
         self.roster, self.measure, self._add_edges = roster, measure, add_edges
@@ -97,8 +98,6 @@ class Cohort:
         self._kept: list[int] = []
         self._with_flat_nodes: list[bool] = []
         self._copies = Copies()
-        self._chunk = np.empty((0, 0), np.float32)
-        self._filled = 0
         self._has_gap: np.ndarray | bool = False
 
     def add(self, place: int, runs: Iterable[Edges]) -> None:
@@ -114,24 +113,14 @@ class Cohort:
         if not values:
             self.leave_out(place, "empty connectome")
             return
-        if not self._chunk.size:
-            self._chunk = np.empty((rows_per_chunk(len(values[0])), len(values[0])), np.float32)
-        self._chunk[self._filled] = values[0] if len(values) == 1 else _mean_of_known(values)
-        self._filled += 1
+        row = values[0] if len(values) == 1 else _mean_of_known(values)
+        self._add_edges(row[np.newaxis])
+        self._has_gap = self._has_gap | np.isnan(row)
         self._kept.append(place)
         self._with_flat_nodes.append(has_flat_node)
-        if self._filled == len(self._chunk):
-            self._flush()
 
     def leave_out(self, place: int, reason: str) -> None:
         self.left_out.append((self.roster.subjects[place], reason))
-
-    def _flush(self) -> None:
-        if self._filled:
-            rows = self._chunk[: self._filled]
-            self._has_gap = self._has_gap | np.isnan(rows.min(axis=0))
-            self._add_edges(rows)
-        self._filled = 0
 
     def finish(
         self,
@@ -146,7 +135,6 @@ class Cohort:
             reasons = sorted({reason for _, reason in self.left_out})
             raise InputError(f"Every subject was left out: {'; '.join(reasons)}.")
         self._copies.refuse_any()
-        self._flush()
         kept = np.array(self._kept)
         subjects = np.array(self.roster.subjects, object)[kept]
         if self.roster.match is None and are_row_ids(self.roster.subjects):
@@ -165,7 +153,9 @@ class Cohort:
             notes.append(f"{flat:,} subjects have a flat or empty node. Its edges are missing.")
             variables["flat_node_id"] = ("flat_node", subjects[self._with_flat_nodes])
         if gaps:
-            notes.append(f"{gaps:,} of the {self._chunk.shape[1]:,} edges are missing for someone.")
+            notes.append(
+                f"{gaps:,} of the {np.size(self._has_gap):,} edges are missing for someone."
+            )
         named = {"atlas": atlas.name} if atlas else {}
         measure = "other" if self.measure == "other" else "z"
         return summarised(variables, self.left_out, notes, measure=measure, **named)

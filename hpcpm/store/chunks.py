@@ -63,10 +63,10 @@ class CheckedStore(LocalStore):
             raise damage(self.root, key, "is missing")
         content = file.as_numpy_array()
         if key.endswith(METADATA):
-            is_whole = _checksum(content.tobytes()) == self.checksums[key]
+            is_whole = checksum_of(content).hex() == self.checksums[key]
         else:
             body, ending = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-            is_whole = _checksum(body.tobytes()) == ending.tobytes().hex() == self.checksums[key]
+            is_whole = checksum_of(body).hex() == ending.tobytes().hex() == self.checksums[key]
         if not is_whole:
             raise damage(self.root, key, "is truncated or altered")
         return file
@@ -78,8 +78,9 @@ class CheckedStore(LocalStore):
                 yield name
 
 
-def _checksum(content: bytes) -> str:
-    return google_crc32c.value(content).to_bytes(_CHECKSUM_BYTES, "little").hex()
+def checksum_of(content: bytes | np.ndarray) -> bytes:
+    """The CRC-32C, as Zarr puts it at a chunk's end."""
+    return google_crc32c.value(content).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def array_codecs() -> dict[str, Any]:
@@ -149,11 +150,11 @@ def list_checksums(folder: Path, scratch: Path | None = None) -> dict[str, str]:
             with path.open("rb") as file:
                 os.fsync(file.fileno())
                 if path.name == METADATA:
-                    checksum = _checksum(file.read())
+                    checksum = checksum_of(file.read())
                 else:
                     file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-                    checksum = file.read().hex()
-            checksums[path.relative_to(folder).as_posix()] = checksum
+                    checksum = file.read()
+            checksums[path.relative_to(folder).as_posix()] = checksum.hex()
     return checksums
 
 

@@ -3,35 +3,16 @@
 import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
-import zarr
 
 from hpcpm.errors import InputError, listing
-from hpcpm.store.chunks import (
-    FORMAT_VERSION,
-    NAMES,
-    array_codecs,
-    label,
-    seal,
-    write_group,
-)
+from hpcpm.store.chunks import FORMAT_VERSION, NAMES, label, seal, write_group
+from hpcpm.store.edges import AddEdges, writing_edges
 from hpcpm.store.folders import draft_of, existing_label
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import absolute, open_data, read_label
-
-# Imports stream by subject, and analyses by edge.
-CHUNK_SUBJECTS, CHUNK_EDGES = 256, 4096
-_MOST_BUFFERED_EDGES = 2**26
-
-AddEdges = Callable[[np.ndarray], None]
-
-
-def rows_per_chunk(edges: int) -> int:
-    """``CHUNK_SUBJECTS``, or fewer where so many would fill the memory."""
-    return max(1, min(CHUNK_SUBJECTS, _MOST_BUFFERED_EDGES // edges))
 
 
 def create_data(
@@ -43,7 +24,7 @@ def create_data(
     ----------
     build
         Returns every variable but ``connectivity``. That it passes to its argument, as
-        (subject, edge) arrays in order, best ``rows_per_chunk`` rows at a time.
+        (subject, edge) arrays in order.
     out
         None keeps the data in memory. A store that is already there is never changed: it is
         returned if it holds the same data, and otherwise refused.
@@ -60,7 +41,8 @@ def create_data(
     if not has_stamp(out, kind, stamp):
         try:
             with draft_of(out) as draft:
-                dataset = build(lambda edges: _append_edges(draft, edges))
+                with writing_edges(draft) as add_edges:
+                    dataset = build(add_edges)
                 write_group(dataset, draft)
                 seal(draft, kind, stamp=stamp)
                 _publish(draft, out, kind)
@@ -89,25 +71,6 @@ def _occupied(out: Path, kind: str, how: str = "") -> InputError:
     return InputError(
         f"{out} already holds other {kind}{how}. It was left as it is. "
         "Choose another `out`, or delete it first."
-    )
-
-
-def _append_edges(folder: Path, edges: np.ndarray) -> None:
-    root = zarr.open_group(folder, mode="a", zarr_format=3)
-    if "connectivity" not in root:
-        subjects, width = edges.shape
-        root.create_array(
-            "connectivity",
-            shape=(0, width),
-            chunks=(min(subjects, rows_per_chunk(width)), min(CHUNK_EDGES, width)),
-            dtype="float32",
-            fill_value=np.nan,
-            dimension_names=("subject", "edge"),
-            **array_codecs(),
-        )
-    connectivity: Any = root["connectivity"]
-    connectivity.with_config({"write_empty_chunks": True}).append(
-        edges.astype(np.float32, copy=False)
     )
 
 

@@ -13,7 +13,7 @@ import scipy.io
 import hpcpm
 from hpcpm import InputError
 from hpcpm.readers import files, large, stacks
-from hpcpm.store import data
+from hpcpm.store import edges
 
 SUBJECTS, NODES = 400, 50
 UPPER = np.triu_indices(NODES, 1)
@@ -27,7 +27,7 @@ def small_memory(monkeypatch):
     monkeypatch.setattr(large, "BATCH_BYTES", 2**17)
     monkeypatch.setattr(stacks, "_CACHE_BYTES", 2**17)
     monkeypatch.setattr(files, "_OPENING_BYTES", 2**17)
-    monkeypatch.setattr(data, "CHUNK_SUBJECTS", 40)
+    monkeypatch.setattr(edges, "CHUNK_SUBJECTS", 40)
 
 
 def matrices():

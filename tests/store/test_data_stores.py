@@ -10,14 +10,14 @@ import xarray as xr
 import hpcpm
 from hpcpm import InputError
 from hpcpm.readers import layouts
-from hpcpm.store import data
+from hpcpm.store import edges
 from tests.readers.samples import EDGES, R, correlations, people, trials, write_each
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(data, "CHUNK_SUBJECTS", 4)
-    monkeypatch.setattr(data, "CHUNK_EDGES", 40)
+    monkeypatch.setattr(edges, "CHUNK_SUBJECTS", 4)
+    monkeypatch.setattr(edges, "CHUNK_EDGES", 40)
 
 
 @pytest.fixture
