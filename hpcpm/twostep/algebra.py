@@ -60,9 +60,12 @@ def inverse_form(factor: np.ndarray, sides: np.ndarray, size: int, out: np.ndarr
 
 
 @compiled
-def invert(matrix: np.ndarray, inverse: np.ndarray) -> float:
+def invert(matrix: np.ndarray, size: int, inverse: np.ndarray) -> float:
     """Fill ``inverse``. Returns half the log determinant, or NaN if it isn't positive definite."""
-    size, factor, sides = len(matrix), matrix.copy(), np.zeros_like(matrix)
+    factor, sides = np.empty((size, size)), np.zeros((size, size))
+    for row in range(size):
+        for column in range(size):
+            factor[row, column] = matrix[row, column]
     if not factorise(factor, size):
         return math.nan
     half = 0.0

@@ -1,19 +1,18 @@
 """What people did, with no model: rewards, reaction times and stay probabilities."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from hpcpm.errors import InputError, suggest
-from hpcpm.twostep.celltests import t_test
 from hpcpm.twostep.formulas import in_any_case, level_name
 from hpcpm.twostep.selection import CRITERIA
 from hpcpm.twostep.sessions import Sessions
+from hpcpm.twostep.student import t_test, two_sided_p
+from hpcpm.twostep.tables import Cells, long_table
 from hpcpm.twostep.task import count_stays
 
 # In the order of count_stays' axes, flattened.
@@ -37,16 +36,9 @@ _OUR_COLUMNS = (
 
 def labelled(table: pd.DataFrame, factors: Sequence[str]) -> pd.DataFrame:
     """These columns of the sessions. One that has a name of ours gets a suffix."""
-    return table[list(factors)].rename(columns={name: f"{name}_level" for name in _OUR_COLUMNS})
-
-
-def each_cell(labels: pd.DataFrame) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-    """Each combination of labels, in sorted order, and the places of the rows that have it."""
-    if labels.columns.empty:
-        yield {}, np.arange(len(labels))
-        return
-    for levels, rows in labels.reset_index(drop=True).groupby(list(labels), dropna=False):
-        yield dict(zip(labels.columns, levels, strict=True)), rows.index.to_numpy()
+    return table[list(factors)].set_axis(
+        [name + "_level" * (name in _OUR_COLUMNS) for name in factors], axis=1
+    )
 
 
 def stay_chances(counts: np.ndarray) -> np.ndarray:
@@ -58,20 +50,17 @@ def stay_table(
     labels: pd.DataFrame, observed: np.ndarray, simulated: np.ndarray | None = None
 ) -> pd.DataFrame:
     """The mean over each cell's sessions of their ``stay_chances``, and its standard error."""
-    rows = []
-    for cell, places in each_cell(labels):
-        for kind, (rewarded, transition) in reversed(list(enumerate(_STAY_KINDS))):
-            chances = pd.Series(observed[places, kind])
-            row = {
-                "rewarded": rewarded,
-                "transition": transition,
-                "stay": chances.mean(),
-                "se": chances.sem(),
-            }
-            if simulated is not None:
-                row["simulated"] = pd.Series(simulated[places, kind])[chances.notna()].mean()
-            rows.append(cell | row)
-    return pd.DataFrame(rows)
+    kinds, cells = (
+        pd.DataFrame(_STAY_KINDS[::-1], columns=["rewarded", "transition"]),
+        Cells.of(labels),
+    )
+    chances = cells.grouped(observed[:, ::-1])
+    columns = {"stay": chances.mean(), "se": chances.sem()}
+    if simulated is not None:
+        columns["simulated"] = cells.grouped(
+            np.where(np.isnan(observed), np.nan, simulated)[:, ::-1]
+        ).mean()
+    return long_table(cells.labels, kinds, columns)
 
 
 def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFrame]:
@@ -91,14 +80,11 @@ def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFram
             [each_session, each_subject.assign(condition="all conditions")], ignore_index=True
         )
     splits = list(labels.columns[1:])
-    performance = [
-        cell
-        | {"measure": name, "subjects": values.count(), "mean": values.mean(), "sd": values.std()}
-        for cell, places in each_cell(measures[splits])
-        for name, values in measures.loc[places, _MEASURES].items()
-    ]
+    cells = Cells.of(measures[splits])
+    values = cells.grouped(measures[_MEASURES].to_numpy(float))
+    performance = {"subjects": values.count(), "mean": values.mean(), "sd": values.std()}
     return {
-        "performance": pd.DataFrame(performance),
+        "performance": long_table(cells.labels, {"measure": _MEASURES}, performance),
         "comparisons": _comparisons(measures, splits[:-1]),
         "stays": stay_table(labels[splits], stay_chances(count_stays(sessions.events))),
         "sessions": each_session,
@@ -157,9 +143,7 @@ def _comparisons(measures: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
                 group.loc[group[factor] == level, [name]].to_numpy(float) for level in levels
             )
             *_, (t,), freedom = t_test(first, second, paired=False)
-            rows.append(
-                (factor, contrast, condition, name, t, freedom, 2 * special.stdtr(freedom, -abs(t)))
-            )
+            rows.append((factor, contrast, condition, name, t, freedom, two_sided_p(t, freedom)))
     return pd.DataFrame(
         rows, columns=["factor", "contrast", "condition", "measure", "t", "df", "p"]
     )

@@ -5,8 +5,8 @@ null here comes from shuffling the labels and fitting every cell again.
 """
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,12 +14,11 @@ import numpy as np
 
 from hpcpm.twostep.design import Design
 from hpcpm.twostep.em import refit
-from hpcpm.twostep.grouptests import Baseline
+from hpcpm.twostep.grouptests import Baseline, Randoms, Scores
 from hpcpm.twostep.kernels import to_natural
 from hpcpm.twostep.mixed import MixedModel
-
-# Labels are exchanged among this many subjects who are alike in their covariates.
-_MATCHED = 4
+from hpcpm.twostep.relabelling import Exchanges, Swaps
+from hpcpm.twostep.student import Samples, t_test
 
 
 class TTest(NamedTuple):
@@ -30,18 +29,18 @@ class TTest(NamedTuple):
     among: dict[int, int]  # the level of each other factor
 
 
-class Samples(NamedTuple):
-    """A t-test's two samples (subject, parameter), and its outcome."""
+class _OfFactor(NamedTuple):
+    """Shuffles of a factor's labels, and so of the cells."""
 
-    first: np.ndarray
-    second: np.ndarray
-    t: np.ndarray
-    freedom: int
+    factor: int
+    model: int  # the mixed model whose covariates are matched, and whose terms are carried
+    carried: tuple[frozenset[str], ...]  # the terms whose effects move with the labels
 
 
-class _Scheme(NamedTuple):
-    kind: str  # shuffle a "factor", or one that is "matched" on covariates, or a "covariate" term
-    place: int
+class _OfCovariate(NamedTuple):
+    """Shuffles of a term that holds no factor, which change no cell and no estimate."""
+
+    term: int
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,9 @@ class CellTests:
         tested = [self.factors.index(name) for name in self.mixed[0].variables]
         pairs: list[tuple[int, int | None]] = [(factor, None) for factor in tested]
         pairs += [
-            (f, a)
-            for f, a in itertools.permutations(tested, 2)
-            if self.is_paired(a) > self.is_paired(f)
+            (factor, across)
+            for factor, across in itertools.permutations(tested, 2)
+            if self.is_paired(across) and not self.is_paired(factor)
         ]
         tests = []
         for pair in pairs:
@@ -72,53 +71,37 @@ class CellTests:
                 tests.append(TTest(*pair, dict(zip(others, levels, strict=True))))
         return tests
 
-    def is_paired(self, factor: int) -> bool:
-        return not self.mixed[0].variables[self.factors[factor]].is_between
-
     @cached_property
-    def _schemes(self) -> list[_Scheme]:
-        """Each test's."""
-        schemes = [_Scheme("factor", test.factor) for test in self.t_tests]
-        for design in self.mixed:
-            for term in design.term_of:
-                # Cells shrink unequally, so any term that holds a factor needs them refitted.
-                if held := [name for name in design.terms[term] if name in self.factors]:
-                    factor = min(map(self.factors.index, held), key=self.is_paired)
-                    is_matched = design is not self.mixed[0] and not self.is_paired(factor)
-                    schemes.append(_Scheme("matched" if is_matched else "factor", factor))
-                else:
-                    schemes.append(_Scheme("covariate", term))
-        return schemes
+    def places(self) -> list[slice]:
+        """Where the t-tests lie among all the tests, and then each mixed model's columns."""
+        counts = [0, len(self.t_tests), *(len(design.term_of) for design in self.mixed)]
+        return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(counts))]
 
     @cached_property
     def scheme_of(self) -> np.ndarray:
         """A scheme's number is the place of its first test."""
         return np.array([self._schemes.index(scheme) for scheme in self._schemes])
 
-    def statistics(
-        self, baseline: Baseline, scheme: int, randoms: Iterable[np.random.Generator | None]
-    ) -> list[np.ndarray]:
-        kind, place = self._schemes[scheme]
-        if kind == "covariate":  # no cell changes, so neither does any estimate
-            estimates, design = self._refit(baseline, self.labels), self.mixed[-1]
-            matrices = (design.shuffled(place, random) for random in randoms)
-            skipped = ((len(self.scheme_of) - len(design.term_of), 0), (0, 0))
-            return [np.pad(_mixed_t(matrix, estimates, design), skipped) for matrix in matrices]
-        strata = None if self.is_paired(place) else self._strata(place, kind == "matched")
-        return [
-            self._all_t(
-                baseline, self._shuffled(place, strata, random) if random else self.labels, scheme
-            )
-            for random in randoms
-        ]
+    def is_paired(self, factor: int) -> bool:
+        return not self.mixed[0].variables[self.factors[factor]].is_between
+
+    def shuffles_of(self, factor: int, model: int = 0) -> Swaps | Exchanges:
+        design = self.mixed[model]
+        if self.is_paired(factor):
+            return Swaps(self.labels[factor], design)
+        exchanges = Exchanges.of(self.labels, factor, design)
+        covariates = [v.columns for name, v in design.variables.items() if name not in self.factors]
+        return exchanges.matched(np.hstack(covariates)) if covariates else exchanges
+
+    def names_in(self, test: TTest) -> tuple[str, ...]:
+        return tuple(self.factors[place] for place in test[:2] if isinstance(place, int))
 
     def samples(self, estimates: np.ndarray, labels: np.ndarray) -> list[Samples]:
         """Run the t-tests on natural estimates (session, parameter)."""
         subject_of = self.mixed[0].subject_of
         sums = np.zeros((*self.levels, subject_of[-1] + 1, estimates.shape[1] + 1))
-        np.add.at(
-            sums, (*labels, subject_of), np.column_stack([estimates, np.ones(len(estimates))])
-        )
+        counted = np.column_stack([estimates, np.ones(len(estimates))])
+        np.add.at(sums, (*labels, subject_of), counted)
         means = sums[..., :-1] / np.where(sums[..., -1:] > 0, sums[..., -1:], np.nan)
 
         def sample(test: TTest, level: int) -> np.ndarray:
@@ -131,102 +114,86 @@ class CellTests:
             for test in self.t_tests
         ]
 
-    def _all_t(self, baseline: Baseline, labels: np.ndarray, scheme: int) -> np.ndarray:
-        estimates = self._refit(baseline, labels)
-        scores = [abs(samples.t)[None] for samples in self.samples(estimates, labels)]
-        codes = {
-            name: labels[self.factors.index(name), :, None] - 0.5
-            for name in self.mixed[0].variables
-        }
-        for design in self.mixed:
-            first, count = sum(map(len, scores)), len(design.term_of)
-            if scheme in self.scheme_of[first : first + count]:
-                scores.append(_mixed_t(design.recoded(codes).matrix, estimates, design))
-            else:
-                scores.append(np.zeros((count, estimates.shape[1])))
+    def statistics(self, baseline: Baseline, scheme: int, randoms: Randoms) -> Iterator[Scores]:
+        how, model = self._schemes[scheme], baseline.cohort.model
+        real = self._refit(baseline, self.labels, baseline.cohort.offsets)
+        if isinstance(how, _OfCovariate):
+            design, estimates = self.mixed[-1], to_natural(model, real[0])[0]
+            for random in randoms:
+                scores = _mixed_t(design.shuffled(how.term, random), estimates, design)
+                yield Scores(scores[design.term_of == how.term], real[1])
+            return
+        # Shuffled cells that mixed two different groups would be wider than the real ones, shrink
+        # less, and give smaller t. So a subject trades the effects of its label for those of its
+        # new one, as in Freedman and Lane's method, but in the prior.
+        design, shuffles = self.mixed[how.model], self.shuffles_of(how.factor, how.model)
+        effects = np.linalg.lstsq(design.matrix, real[0])[0]
+        is_carried = [frozenset(design.terms[term]) in how.carried for term in design.term_of]
+        effects[~np.array([False, *is_carried])] = 0
+        for random in randoms:
+            labels, (points, converged) = self.labels.copy(), real
+            if random:
+                labels[how.factor] = shuffles.shuffled(random)
+                offsets = (design.matrix - self._matrix(design, labels)) @ effects
+                points, converged = self._refit(baseline, labels, offsets)
+            yield Scores(self._all_t(to_natural(model, points)[0], labels, scheme), converged)
+
+    @cached_property
+    def _schemes(self) -> list[_OfFactor | _OfCovariate]:
+        """Each test's."""
+        return [self._scheme(0, self.names_in(test)) for test in self.t_tests] + [
+            self._scheme(model, design.terms[term])
+            for model, design in enumerate(self.mixed)
+            for term in design.term_of
+        ]
+
+    def _scheme(self, model: int, tested: tuple[str, ...]) -> _OfFactor | _OfCovariate:
+        # Cells shrink unequally, so any term that holds a factor needs them refitted.
+        terms, held = self.mixed[model].terms, [name for name in tested if name in self.factors]
+        if not held:
+            return _OfCovariate(terms.index(tested))
+
+        def shuffling(name: str) -> _OfFactor:
+            others = (term for term in terms if name in term and not set(tested) <= set(term))
+            return _OfFactor(self.factors.index(name), model, tuple(map(frozenset, others)))
+
+        # Swaps within subjects are best, as they leave every difference between groups in place.
+        # But a covariate's effect is shrunken, so it can't be carried in full, and needs matching.
+        schemes = sorted(map(shuffling, held), key=lambda how: self.is_paired(how.factor))
+        swaps = schemes[-1]
+        if self.is_paired(swaps.factor) and set().union(*swaps.carried) <= set(self.factors):
+            return swaps._replace(model=0)
+        return schemes[0]
+
+    def _matrix(self, design: Design, labels: np.ndarray) -> np.ndarray:
+        names = self.mixed[0].variables
+        codes = {name: labels[self.factors.index(name), :, None] - 0.5 for name in names}
+        return design.recoded(codes).matrix
+
+    def _all_t(self, estimates: np.ndarray, labels: np.ndarray, scheme: int) -> np.ndarray:
+        """(test in the scheme, parameter)."""
+        first, *others = (self.scheme_of[places] == scheme for places in self.places)
+        scores = []
+        if first.any():
+            scores.append(np.abs([each.t for each in self.samples(estimates, labels)])[first])
+        for design, wanted in zip(self.mixed, others, strict=True):
+            if wanted.any():
+                scores.append(_mixed_t(self._matrix(design, labels), estimates, design)[wanted])
         return np.vstack(scores)
 
-    def _refit(self, baseline: Baseline, labels: np.ndarray) -> np.ndarray:
-        cohort, start, full = baseline
-        cells, points = np.ravel_multi_index(tuple(labels), self.levels), start.modes.points.copy()
+    def _refit(
+        self, baseline: Baseline, labels: np.ndarray, offsets: np.ndarray
+    ) -> tuple[np.ndarray, bool]:
+        """Each session's mode less its offset, and whether every cell converged."""
+        cohort, start = replace(baseline.cohort, offsets=offsets), baseline.fit
+        cells, converged = np.ravel_multi_index(tuple(labels), self.levels), True
+        points = np.empty_like(start.modes.points)
         for cell in np.unique(cells):
             places = np.flatnonzero(cells == cell)
-            fit = refit(cohort.among(places), start.population, start.modes.copied(places), full)
-            points[places] = fit.modes.points
-        return to_natural(cohort.model, points)[0]
-
-    def _shuffled(
-        self, factor: int, strata: np.ndarray | None, random: np.random.Generator
-    ) -> np.ndarray:
-        """Move a factor's labels among the subjects of a stratum, or swap them within subjects."""
-        design, labels = self.mixed[0], self.labels.copy()
-        firsts = design.bounds[:-1]
-        if strata is None:
-            has_both = self._has_both(factor)
-            labels[factor] ^= (has_both & (random.random(len(firsts)) < 0.5))[design.subject_of]
-        else:
-            donors = np.empty(len(firsts), int)
-            donors[strata.argsort(kind="stable")] = np.lexsort([random.random(len(firsts)), strata])
-            labels[factor] = labels[factor, firsts[donors]][design.subject_of]
-        return labels
-
-    def movable(self, factor: int) -> int:
-        """How many subjects' labels a shuffle can change."""
-        if self.is_paired(factor):
-            return int(self._has_both(factor).sum())
-        strata, labels = self._strata(factor, False), self.labels[factor, self.mixed[0].bounds[:-1]]
-        return int(np.isin(strata, np.intersect1d(strata[labels == 0], strata[labels == 1])).sum())
-
-    def _has_both(self, factor: int) -> np.ndarray:
-        labels, firsts = self.labels[factor], self.mixed[0].bounds[:-1]
-        return np.maximum.reduceat(labels, firsts) > np.minimum.reduceat(labels, firsts)
-
-    def _strata(self, factor: int, is_matched: bool) -> np.ndarray:
-        """(subject,): who may exchange labels. They have the same cells but for this factor.
-
-        Matched subjects are also alike in how well their covariates predict the label. Then a
-        shuffled label is as confounded with age as the real one, and misleads the priors as much.
-        """
-        design = self.mixed[-1]
-        firsts = design.bounds[:-1]
-        others = np.where(np.arange(len(self.labels))[:, None] == factor, 0, self.labels)
-        cells = np.zeros((len(firsts), np.prod(self.levels)), int)
-        np.add.at(cells, (design.subject_of, np.ravel_multi_index(tuple(others), self.levels)), 1)
-        strata = np.unique(cells, axis=0, return_inverse=True)[1]
-        if not is_matched:
-            return strata
-        covariates = np.hstack(
-            [v.columns for name, v in design.variables.items() if name not in self.factors]
-        )
-        covariates = np.add.reduceat(covariates, firsts) / np.diff(design.bounds)[:, None]
-        predictors = np.hstack([np.eye(strata.max() + 1)[strata], covariates])
-        propensity = (
-            predictors @ np.linalg.lstsq(predictors, self.labels[factor, firsts])[0]
-        ).round(9)
-        matched = strata * len(strata)
-        for stratum in range(strata.max() + 1):
-            scores = propensity[strata == stratum]
-            matched[strata == stratum] += np.sort(scores).searchsorted(scores) // _MATCHED
-        return matched
-
-
-def t_test(first: np.ndarray, second: np.ndarray, paired: bool) -> Samples:
-    """Student's t of the second sample against the first. Each is (subject, measure).
-
-    A subject whose row is NaN isn't in that sample.
-    """
-    has_first, has_second = ~np.isnan(first).any(axis=1), ~np.isnan(second).any(axis=1)
-    if paired:
-        has_first = has_second = has_first & has_second
-    first, second = first[has_first], second[has_second]
-    groups = [second - first] if paired else [first, second]
-    freedom = sum(len(group) - 1 for group in groups)
-    if min(map(len, groups)) < 2:
-        return Samples(first, second, np.full(first.shape[1], np.nan), max(freedom, 0))
-    variance = sum(group.var(axis=0) * len(group) for group in groups) / freedom
-    error = np.sqrt(variance * sum(1 / len(group) for group in groups))
-    t = (second.mean(axis=0) - first.mean(axis=0)) / np.where(error > 0, error, np.nan)
-    return Samples(first, second, t, freedom)
+            modes = start.modes.copied(places)
+            fit = refit(cohort.among(places), start.population, modes, baseline.full)
+            points[places], converged = fit.modes.points, converged and fit.converged
+        return points - offsets, converged
 
 
 def _mixed_t(matrix: np.ndarray, estimates: np.ndarray, design: Design) -> np.ndarray:

@@ -4,51 +4,53 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import special
 
 from hpcpm.stats.pvalues import familywise_p, permutation_p
-from hpcpm.twostep.celltests import CellTests, Samples, TTest
+from hpcpm.twostep.celltests import CellTests, TTest
 from hpcpm.twostep.design import Design
 from hpcpm.twostep.formulas import level_name
+from hpcpm.twostep.grouptests import Null
 from hpcpm.twostep.mixed import MixedModel
+from hpcpm.twostep.student import Samples, two_sided_p
 from hpcpm.twostep.summaries import ModelFit
+from hpcpm.twostep.tables import long_table
 
 _NO_EFFECTS = pd.DataFrame(
     {name: pd.Series(dtype=str) for name in ("parameter", "term", "contrast")}
     | {
         name: pd.Series(dtype=float)
-        for name in ("estimate", "se", "lower", "upper", "p", "p_fwer", "p_wald")
+        for name in ("estimate", "se", "lower", "upper", "p", "p_fwer", "unconverged", "p_wald")
     }
 )
 
 
-def effect_tables(fit: ModelFit, scores: np.ndarray | None) -> dict[str, pd.DataFrame]:
-    """One model's tests, from ``sweeps.permute``'s scores if there were permutations."""
-    tests, design = fit.study.tests, fit.study.design
+def effect_tables(fit: ModelFit, null: Null | None) -> dict[str, pd.DataFrame]:
+    """One model's tests. With no permutations there is no null."""
+    tests = fit.study.tests
     if tests is None or not fit.study.schemes:
         return {"effects": _NO_EFFECTS.copy()}
-    if scores is None:
-        scores = np.full((1, len(tests.scheme_of), len(fit.model.parameters)), np.nan)
-    if design:
-        return {"effects": _prior_effects(fit, design, scores)}
-    assert isinstance(tests, CellTests)
-    first, mixed = len(tests.t_tests), []
-    for design in tests.mixed:
-        mixed.append(_mixed_effects(fit, design, scores[:, first : first + len(design.term_of)]))
-        first += len(design.term_of)
+    if null is None:
+        shape = 1, len(tests.scheme_of)
+        null = Null(np.full((*shape, len(fit.model.parameters)), np.nan), np.ones(shape, bool))
+    if not isinstance(tests, CellTests):
+        return {"effects": _prior_effects(fit, tests.design, null)}
+    first, *others = map(null.of_tests, tests.places)
+    mixed = [_mixed_effects(fit, *pair) for pair in zip(tests.mixed, others, strict=True)]
     return {
         # These estimates' textbook intervals are as misleading as their textbook p-values.
         "effects": mixed[-1].reindex(columns=[*_NO_EFFECTS, "p_nominal"]),
-        "t_tests": _t_tests(fit, tests, scores[:, : len(tests.t_tests)]),
+        "t_tests": _t_tests(fit, tests, first),
         "mixed_models": pd.concat(mixed),
     }
 
 
-def null_arrays(fits: list[ModelFit], scores: list[np.ndarray]) -> xr.Dataset:
+def null_arrays(fits: list[ModelFit], nulls: list[Null]) -> xr.Dataset:
     """Every shuffle's statistics, in the order of the rows of the tables that they are for."""
-    flat = np.hstack([each.reshape(len(each), -1) for each in scores])
-    models = np.repeat([fit.model.name for fit in fits], [each[0].size for each in scores])
+    each = [null.scores.reshape(len(null.scores), -1) for null in nulls]
+    models = np.repeat([fit.model.name for fit in fits], [scores.shape[1] for scores in each])
+    flat = np.hstack(each)
     return xr.Dataset(
         {
             "model": ("test", models),
@@ -58,73 +60,69 @@ def null_arrays(fits: list[ModelFit], scores: list[np.ndarray]) -> xr.Dataset:
     )
 
 
-def _two_sided(t: np.ndarray, freedom: Any) -> np.ndarray:
-    return 2 * special.stdtr(freedom, -abs(t))
-
-
-def _by_permutation(scores: np.ndarray, families: np.ndarray) -> dict[str, np.ndarray]:
+def _by_permutation(null: Null, families: np.ndarray) -> dict[str, np.ndarray]:
     """p, and p corrected over the parameters and contrasts of a term: each (test, parameter)."""
-    corrected = np.empty_like(scores[0])
+    observed, shuffled = null.scores[0], null.scores[1:]
+    corrected = np.empty_like(observed)
     for family in np.unique(families):
         members = families == family
-        corrected[members] = familywise_p(scores[0, members], scores[1:, members])
-    return {"p": permutation_p(scores[0], scores[1:]), "p_fwer": corrected}
+        # A parameter that can't be tested must not take the others' tests with it.
+        others = np.where(np.isnan(observed[members]), 0, shuffled[:, members])
+        corrected[members] = familywise_p(observed[members], others)
+    return {
+        "p": permutation_p(observed, shuffled),
+        "p_fwer": corrected,
+        "unconverged": (~null.converged).sum(axis=0)[:, None],
+    }
 
 
 def _long(fit: ModelFit, tests: Any, columns: dict[str, Any]) -> pd.DataFrame:
     """A row for each test and parameter, from labels (test,) and values (test, parameter)."""
-    labels, parameters = pd.DataFrame(tests), list(fit.model.parameters)
-    shape = len(labels), len(parameters)
-    table = labels.iloc[labels.index.repeat(len(parameters))].reset_index(drop=True)
-    table.insert(0, "parameter", parameters * len(labels))
-    return table.assign(
-        **{name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-    )
+    table = long_table(tests, {"parameter": list(fit.model.parameters)}, columns)
+    return table[["parameter", *table.columns.drop("parameter")]]
 
 
 def _terms(design: Design) -> dict[str, Any]:
     return {"term": [design.names[term] for term in design.term_of], "contrast": design.contrasts}
 
 
-def _prior_effects(fit: ModelFit, design: Design, scores: np.ndarray) -> pd.DataFrame:
+def _prior_effects(fit: ModelFit, design: Design, null: Null) -> pd.DataFrame:
     fitted = fit.outcomes[0].fit
     estimates, errors = fitted.population.coefficients[1:], fitted.errors[1:]
     # Maximum likelihood underestimates variances by about this share of subjects.
     widened = errors * np.sqrt((len(design.bounds) - 1) / design.freedom)
-    reach = special.stdtrit(design.freedom, 0.975) * widened
+    reach = scipy.special.stdtrit(design.freedom, 0.975) * widened
     columns = {
         "estimate": estimates,
         "se": errors,
         "lower": estimates - reach,
         "upper": estimates + reach,
     }
-    columns |= _by_permutation(scores, design.term_of)
+    columns |= _by_permutation(null, design.term_of)
     return _long(
-        fit, _terms(design), columns | {"p_wald": _two_sided(estimates / widened, design.freedom)}
+        fit, _terms(design), columns | {"p_wald": two_sided_p(estimates / widened, design.freedom)}
     )
 
 
-def _mixed_effects(fit: ModelFit, design: Design, scores: np.ndarray) -> pd.DataFrame:
+def _mixed_effects(fit: ModelFit, design: Design, null: Null) -> pd.DataFrame:
     model = MixedModel(design.matrix, fit.natural[0], design.bounds)
     fitted = model.fit()
     estimates, errors, freedom = fitted.estimates[1:], fitted.errors[1:], model.freedom(fitted)[1:]
     formula = " + ".join(design.names + ["(1 | subject)"] * bool(model.is_repeated))
     columns = {"estimate": estimates, "se": errors, "t": estimates / errors, "df": freedom}
-    columns |= _by_permutation(scores, design.term_of)
-    columns |= {"p_nominal": _two_sided(estimates / errors, freedom), "aic": model.aic()}
+    columns |= _by_permutation(null, design.term_of)
+    columns |= {"p_nominal": two_sided_p(estimates / errors, freedom), "aic": model.aic()}
     return _long(fit, {"formula": formula, **_terms(design)}, columns)
 
 
-def _t_tests(fit: ModelFit, tests: CellTests, scores: np.ndarray) -> pd.DataFrame:
+def _t_tests(fit: ModelFit, tests: CellTests, null: Null) -> pd.DataFrame:
     table, variables = fit.study.sessions.table, tests.mixed[0].variables
     levels = [
         [level_name(level) for level in sorted(table[name].unique())] for name in tests.factors
     ]
 
     def describe(test: TTest) -> dict[str, Any]:
-        names = [
-            tests.factors[factor] for factor in (test.factor, test.across) if factor is not None
-        ]
+        names = tests.names_in(test)
         return {
             "term": ":".join(names),
             "among": ", ".join(
@@ -152,6 +150,6 @@ def _t_tests(fit: ModelFit, tests: CellTests, scores: np.ndarray) -> pd.DataFram
 
     measured = [measure(samples) for samples in tests.samples(fit.natural[0], tests.labels)]
     columns = {name: np.array([each[name] for each in measured]) for name in measured[0]}
-    columns |= _by_permutation(scores, np.arange(len(measured)))
-    columns["p_nominal"] = _two_sided(columns["t"], columns["df"])
+    columns |= _by_permutation(null, np.arange(len(measured)))
+    columns["p_nominal"] = two_sided_p(columns["t"], columns["df"])
     return _long(fit, [describe(test) for test in tests.t_tests], columns)

@@ -18,6 +18,8 @@ _MOST_ITERATIONS = 500
 _RESTART_AT = (0, 3)
 # The cosine between two steps that go the same way, and how far such a step may be stretched.
 _STRAIGHT, _LONGEST_SHARE = 0.8, 8.0
+# A fit that is still going after this many iterations is probably going round in circles.
+_LATE = 30
 # Modes and population can chase each other, where a unit has two modes of nearly equal height.
 _MOST_FINAL_RESTARTS, _FEW_MOVED = 5, 0.005
 
@@ -93,7 +95,7 @@ def refit(
         if resting and sums.moved < _FEW_MOVED * cohort.units:
             final_restarts = 0  # in a large cohort, some unit or other always moves
         target, step = scoring.propose(population, sums)
-        share, damping = _pace(None if resting else last_step, step, share)
+        share, damping = _pace(None if resting else last_step, step, share, iteration > _LATE)
         resting, last_step = abs(step).max() * damping < _TOLERANCE, step
         if resting:
             if not final_restarts:
@@ -107,7 +109,9 @@ def refit(
     )
 
 
-def _pace(last_step: np.ndarray | None, step: np.ndarray, share: float) -> tuple[float, float]:
+def _pace(
+    last_step: np.ndarray | None, step: np.ndarray, share: float, is_late: bool
+) -> tuple[float, float]:
     """The share of this step to take, and the share by which to judge whether it is small."""
     if last_step is None:
         return 1.0, 1.0
@@ -115,10 +119,10 @@ def _pace(last_step: np.ndarray | None, step: np.ndarray, share: float) -> tuple
     cosine = along / np.sqrt((step @ step) * (last_step @ last_step) + 1e-300)
     if share > 1 and cosine < _STRAIGHT:
         return 1.0, 1.0
-    if cosine < -0.5:
+    if cosine < (0 if is_late else -0.5):
         # A mode or its curvature can jump, and then the score has no root. Close in on the jump.
         return share / 2, share / 2
     if share >= 1 and cosine >= _STRAIGHT:  # a crawl: go to where the steps would add up to
         left = along / (last_step @ last_step)
         return min(share / max(1 - left, 1 / 3), _LONGEST_SHARE), 1.0
-    return min(1.0, 1.25 * share), 1.0
+    return min(1.0, (1.05 if is_late else 1.25) * share), 1.0

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +9,10 @@ from hpcpm.compiling import compiled
 from hpcpm.twostep.algebra import inverse_form
 from hpcpm.twostep.hierarchy import Cohort, Modes, Population, Prior
 from hpcpm.twostep.kernels import Likelihood, terms_at
+from hpcpm.twostep.mixture import PRIOR_SHARE, Mixture
 from hpcpm.twostep.newton import factorise_hessian
 from hpcpm.twostep.search import Found
 
-_FREEDOM = 4  # of the t densities
-_PRIOR_SHARE = 0.1
 _LEAST_MASS = 0.1
 _MOST_PILOTS, _MOST_MULTIPLE, _MOST_ADDED_DRAWS = 4, 16, 50_000
 # The weights' variance over their squared mean.
@@ -64,52 +62,6 @@ def laplace(
     )
 
 
-class _Mixture(NamedTuple):
-    """What draws come from: a unit's normal prior, which bounds the weights, then t densities."""
-
-    centres: np.ndarray  # (density, parameter)
-    factors: np.ndarray  # (density, parameter, parameter), the Cholesky factors of precisions
-    shares: np.ndarray  # (density,)
-
-    def draw(self, draws: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Points, in fixed shares, and at each the log of the prior's density over ours."""
-        size = self.centres.shape[1]
-        ends = np.ceil(self.shares.cumsum().clip(max=1) * draws).astype(int)
-        counts = np.diff(ends, prepend=0)
-        points = random.standard_normal((ends[-1], size))
-        points[ends[0] :] /= np.sqrt(random.chisquare(_FREEDOM, (ends[-1] - ends[0], 1)) / _FREEDOM)
-        roots = np.linalg.inv(self.factors)
-        for centre, root, end, count in zip(self.centres, roots, ends, counts, strict=True):
-            points[end - count : end] = centre + points[end - count : end] @ root
-        whitened = (points - self.centres[:, None]) @ self.factors
-        distances = np.einsum("mdp,mdp->md", whitened, whitened)
-        power = (_FREEDOM + size) / 2
-        logs = (
-            math.lgamma(power) - math.lgamma(_FREEDOM / 2) - size / 2 * math.log(_FREEDOM * math.pi)
-        )
-        logs = logs - power * np.log1p(distances / _FREEDOM)
-        logs[0] = -(distances[0] + size * math.log(2 * math.pi)) / 2
-        logs += np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-        highest = logs.max(axis=0)
-        return points, logs[0] - highest - np.log(counts / ends[-1] @ np.exp(logs - highest))
-
-    def adapted(self, points: np.ndarray, weights: np.ndarray) -> "_Mixture":
-        """Give half the draws to one more density, with the weighted points' mean and spread."""
-        centre = weights @ points / weights.sum()
-        spread = (points - centre).T * weights @ (points - centre) / weights.sum()
-        # Few points may carry the weight, so the highest mode's own spread counts for a few more.
-        effective = weights.sum() ** 2 / (weights @ weights)
-        mode_spread = np.linalg.inv(self.factors[1] @ self.factors[1].T)
-        spread = (effective * spread + len(centre) * mode_spread) / (effective + len(centre))
-        factor = np.linalg.cholesky(np.linalg.inv(spread))
-        rest = (1 - _PRIOR_SHARE) / 2
-        return _Mixture(
-            np.vstack([self.centres, centre]),
-            np.vstack([self.factors, factor[None]]),
-            np.array([_PRIOR_SHARE, *self.shares[1:] / 2, rest]),
-        )
-
-
 def sampled_evidence(
     cohort: Cohort,
     population: Population,
@@ -132,7 +84,7 @@ def _fill_factor(prior: Prior, terms: np.ndarray, unit: int, factor: np.ndarray)
     factorise_hessian(prior, terms, unit, factor, 1.0)
 
 
-def _at_modes(prior: Prior, found: Found, unit: int, span: slice) -> _Mixture:
+def _at_modes(prior: Prior, found: Found, unit: int, span: slice) -> Mixture:
     """The prior, and a density at each distinct mode, with a share by its Laplace mass."""
     objectives = found.objectives[:, unit]
     points = found.points[:, span].reshape(len(objectives), -1)
@@ -149,14 +101,14 @@ def _at_modes(prior: Prior, found: Found, unit: int, span: slice) -> _Mixture:
             factors.append(factor)
             log_masses.append(-objectives[start] - np.log(factor.diagonal()).sum())
     masses = np.exp(np.array(log_masses) - max(log_masses)).clip(_LEAST_MASS)
-    shares = np.append(_PRIOR_SHARE, (1 - _PRIOR_SHARE) * masses / masses.sum())
-    return _Mixture(np.array(centres), np.array(factors), shares)
+    shares = np.append(PRIOR_SHARE, (1 - PRIOR_SHARE) * masses / masses.sum())
+    return Mixture(np.array(centres), np.array(factors), shares)
 
 
 def _integrate(
     likelihood: Likelihood,
     sessions: np.ndarray,
-    mixture: _Mixture,
+    mixture: Mixture,
     draws: int,
     random: np.random.Generator,
 ) -> tuple[float, float]:
@@ -164,7 +116,7 @@ def _integrate(
 
     def weigh(draws: int) -> tuple[np.ndarray, np.ndarray, float]:
         points, logs = mixture.draw(draws, random)
-        stacked = points.reshape(len(points) * len(sessions), -1)
+        stacked = np.ascontiguousarray(points).reshape(len(points) * len(sessions), -1)
         each = terms_at(likelihood, np.tile(sessions, len(points)), stacked, False)
         logs -= each.reshape(len(points), -1).sum(axis=1)
         logs[np.isnan(logs)] = -np.inf  # a draw so far out that the rule overflows

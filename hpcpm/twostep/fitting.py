@@ -20,6 +20,7 @@ from hpcpm.store.reading import Data, Result, StorePath
 from hpcpm.twostep.behaviour import labelled
 from hpcpm.twostep.effects import effect_tables, null_arrays
 from hpcpm.twostep.exclusions import ExclusionsOption, exclude
+from hpcpm.twostep.grouptests import Null
 from hpcpm.twostep.hierarchy import Cohort, Population
 from hpcpm.twostep.library import ModelsOption
 from hpcpm.twostep.model import Model
@@ -76,6 +77,7 @@ class _Prepared(NamedTuple):
 
 class FitOptions(AnalysisOptions):
     call = "fit_twostep"
+    method_version = 2
     paths = ("data", "prior", "out")
 
     data: xr.Dataset | Path = Field(description="Trials: a store's path, or its Dataset.")
@@ -192,16 +194,16 @@ class FitOptions(AnalysisOptions):
             ModelFit(study, cells, [next(outcomes) for _ in cells], method.full, self._is_flat)
             for cells in cohorts
         ]
-        scores = []
+        nulls = []
         if study.tests and study.schemes and self.permutations:
             baselines = [study.baseline(cohort) for cohort in everyone]
-            scores = permute(run, study.tests, baselines, method, self.permutations)
-        tables, table = _tables(fits, scores, left_out), study.sessions.table
-        _warn(fits, tables["models"].status)
+            nulls = permute(run, study.tests, baselines, method, self.permutations)
+        tables, table = _tables(fits, nulls, left_out), study.sessions.table
+        _warn(fits, nulls, tables["models"].status)
         populations = [] if self._is_flat else priors or [fit.pooled() for fit in fits]
         return as_tree(
             tables,
-            {"null": null_arrays(fits, scores)} if scores else {},
+            {"null": null_arrays(fits, nulls)} if nulls else {},
             prior="fitted" if priors is None else "flat" if self._is_flat else "fixed",
             populations=[population_record(population) for population in populations],
             factors=list(labelled(table, study.factors)),
@@ -212,10 +214,10 @@ class FitOptions(AnalysisOptions):
 
 
 def _tables(
-    fits: list[ModelFit], scores: list[np.ndarray], left_out: pd.DataFrame
+    fits: list[ModelFit], nulls: list[Null], left_out: pd.DataFrame
 ) -> dict[str, pd.DataFrame]:
     """Every model's tables, one under another, and those of the whole study."""
-    each = [fit.tables() | effect_tables(fit, own) for fit, own in zip_longest(fits, scores)]
+    each = [fit.tables() | effect_tables(fit, own) for fit, own in zip_longest(fits, nulls)]
     models, tables = [fit.model.name for fit in fits], {}
     for name in each[0]:
         stacked = pd.concat([own[name] for own in each], keys=models, names=["model"])
@@ -228,7 +230,7 @@ def _tables(
     return {name: tables[name] for name in (*first, *tables)}
 
 
-def _warn(fits: list[ModelFit], statuses: pd.Series) -> None:
+def _warn(fits: list[ModelFit], nulls: list[Null], statuses: pd.Series) -> None:
     """Say what a user must know before reading the estimates."""
     cells = ((fit, place, outcome) for fit in fits for place, outcome in enumerate(fit.outcomes))
     for (fit, place, outcome), status in zip(cells, statuses, strict=True):
@@ -237,6 +239,12 @@ def _warn(fits: list[ModelFit], statuses: pd.Series) -> None:
             say(f"{name}: {status}.")
     if fits[0].study.by and not fits[0].study.tests:
         say("Nothing is tested: that takes a factor of two levels, and sessions in every cell.")
+    for fit, null in zip(fits, nulls, strict=False):
+        if most := (~null.converged).sum(axis=0).max():
+            say(
+                f"{fit.model.name}: up to {most:,} of a test's {len(null.converged):,} refits did "
+                "not converge. See `unconverged` in the tests' tables."
+            )
     for fit in fits:
         if flagged := np.count_nonzero(fit.statuses != "ok"):
             say(

@@ -1,10 +1,10 @@
 """Permutation tests that refit the whole hierarchy under every shuffle.
 
-The real labels and the shuffled ones go through the very same steps: Fisher scoring from one
-baseline fit, which knows no labels, with no restarts.
+The real labels and the shuffled ones go through the very same steps: Fisher scoring from one fit
+that knows nothing of the tested term, with no restarts.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -15,13 +15,33 @@ from hpcpm.twostep.design import Design
 from hpcpm.twostep.em import Fit, refit
 from hpcpm.twostep.hierarchy import Cohort
 
+#: One for each shuffle. None stands for the real labels.
+Randoms = Iterable[np.random.Generator | None]
+
 
 class Baseline(NamedTuple):
-    """Every session's fit about one mean, where each refit starts."""
+    """Every session's fit about one mean, where refits start."""
 
     cohort: Cohort
     fit: Fit
     full: bool
+
+
+class Scores(NamedTuple):
+    """What one refit gives."""
+
+    scores: np.ndarray  # (test in the scheme, parameter)
+    converged: bool
+
+
+class Null(NamedTuple):
+    """What many give. Where the real labels are among them, they come first."""
+
+    scores: np.ndarray  # (shuffle, test, parameter)
+    converged: np.ndarray  # (shuffle, test)
+
+    def of_tests(self, places: slice) -> "Null":
+        return Null(self.scores[:, places], self.converged[:, places])
 
 
 class Tests(Protocol):
@@ -31,10 +51,8 @@ class Tests(Protocol):
     def scheme_of(self) -> np.ndarray:
         """(test,), numbers for the schemes."""
 
-    def statistics(
-        self, baseline: Baseline, scheme: int, randoms: Iterable[np.random.Generator | None]
-    ) -> list[np.ndarray]:
-        """(test, parameter) for each shuffle. None stands for the real labels."""
+    def statistics(self, baseline: Baseline, scheme: int, randoms: Randoms) -> Iterator[Scores]:
+        """One refit for each shuffle."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +65,29 @@ class PriorTests:
     def scheme_of(self) -> np.ndarray:
         return self.design.term_of
 
-    def statistics(
-        self, baseline: Baseline, scheme: int, randoms: Iterable[np.random.Generator | None]
-    ) -> list[np.ndarray]:
-        scores = []
+    def statistics(self, baseline: Baseline, scheme: int, randoms: Randoms) -> Iterator[Scores]:
+        def fitted(matrix: np.ndarray, start: Fit) -> Fit:
+            cohort = replace(baseline.cohort, design=np.ascontiguousarray(matrix))
+            return refit(cohort, start.population, start.modes.copied(), baseline.full)
+
+        # The other terms are the same in every shuffle, so fitting them first halves the work.
+        tested = np.append(False, self.scheme_of == scheme)
+        others, order = (
+            fitted(self.design.matrix[:, ~tested], baseline.fit),
+            tested.argsort(kind="stable"),
+        )
         for random in randoms:
-            matrix = self.design.shuffled(scheme, random)
-            cohort, start = replace(baseline.cohort, design=matrix), baseline.fit
-            fit = refit(cohort, start.population, start.modes.copied(), baseline.full)
-            scores.append(abs(fit.population.coefficients / fit.errors)[1:])
-        return scores
+            fit = fitted(self.design.shuffled(scheme, random)[:, order], others)
+            scores = abs(fit.population.coefficients / fit.errors)[-tested.sum() :]
+            yield Scores(scores, fit.converged)
 
 
 def shuffled_statistics(
     tests: Tests, baseline: Baseline, scheme: int, shuffles: range, seed: int, *index: int
-) -> np.ndarray:
-    """(shuffle, test in the scheme, parameter). Shuffle 0 is the real labels."""
+) -> Null:
+    """The tests of one scheme. Shuffle 0 is the real labels."""
     randoms = (generator(seed, "shuffle", *index, scheme, n) if n else None for n in shuffles)
-    return np.array(tests.statistics(baseline, scheme, randoms))[:, tests.scheme_of == scheme]
+    scores, converged = map(
+        np.array, zip(*tests.statistics(baseline, scheme, randoms), strict=True)
+    )
+    return Null(scores, converged[:, None].repeat(scores.shape[1], axis=1))

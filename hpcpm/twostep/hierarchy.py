@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcpm.compiling import compiled
 from hpcpm.twostep.algebra import invert
-from hpcpm.twostep.kernels import Likelihood, address_of, scales_of, terms_at
+from hpcpm.twostep.kernels import Likelihood, address_of, terms_at
 from hpcpm.twostep.model import Model
 
 
@@ -25,14 +26,14 @@ class Cohort:
     sessions: np.ndarray  # (session,), places in rows
     bounds: np.ndarray  # (unit + 1,), where each unit starts
     design: np.ndarray  # (session, column), the intercept first
+    offsets: np.ndarray  # (session, parameter), a known part of each prior's mean
 
     @classmethod
     def independent(cls, model: Model, rows: np.ndarray, lengths: np.ndarray) -> "Cohort":
         """Every session as a unit of its own, about one mean."""
         count = len(rows)
-        return cls(
-            model, rows, lengths, np.arange(count), np.arange(count + 1), np.ones((count, 1))
-        )
+        design, offsets = np.ones((count, 1)), np.zeros((count, len(model.parameters)))
+        return cls(model, rows, lengths, np.arange(count), np.arange(count + 1), design, offsets)
 
     @property
     def units(self) -> int:
@@ -45,7 +46,7 @@ class Cohort:
 
     def likelihood(self, purpose: str = "derivatives") -> Likelihood:
         address = address_of(self.model, purpose)
-        return Likelihood(address, scales_of(self.model), self.rows, self.lengths)
+        return Likelihood(address, self.model.scales, self.rows, self.lengths)
 
     def span(self, units: range) -> slice:
         """The sessions of these units."""
@@ -53,15 +54,15 @@ class Cohort:
 
     def part(self, units: range) -> "Cohort":
         span = self.span(units)
-        bounds = self.bounds[units.start : units.stop + 1] - span.start
-        return replace(self, sessions=self.sessions[span], bounds=bounds, design=self.design[span])
+        return self._take(span, self.bounds[units.start : units.stop + 1] - span.start)
 
     def among(self, places: np.ndarray) -> "Cohort":
         """Some of a cohort's independent sessions."""
-        bounds = np.arange(len(places) + 1)
-        return replace(
-            self, sessions=self.sessions[places], bounds=bounds, design=self.design[places]
-        )
+        return self._take(places, np.arange(len(places) + 1))
+
+    def _take(self, places: slice | np.ndarray, bounds: np.ndarray) -> "Cohort":
+        taken = {name: getattr(self, name)[places] for name in ("sessions", "design", "offsets")}
+        return replace(self, bounds=bounds, **taken)
 
 
 def spans(count: int, size: int) -> list[range]:
@@ -93,26 +94,25 @@ class Population(NamedTuple):
         means, variances = np.array(list((model.population | (moments or {})).values())).T
         return cls(means[None].copy(), np.diag(variances)[None])
 
-    def covariance_of(self, sessions: int) -> np.ndarray:
-        """The covariance of one unit's stacked parameters."""
-        size = self.coefficients.shape[1]
-        stacked = np.empty((sessions, size, sessions, size))
-        stacked[:] = self.covariances[1:].sum(axis=0)[:, None]
-        for session in range(sessions):
-            stacked[session, :, session] += self.covariances[0]
-        return stacked.reshape(sessions * size, -1)
-
     def prior_for(self, cohort: Cohort) -> Prior:
-        counts, size = np.bincount(cohort.sizes), self.coefficients.shape[1]
-        widest = (len(counts) - 1) * size
-        precisions, covariances = np.zeros((2, len(counts), widest, widest))
-        halves = np.zeros(len(counts))
-        for sessions in counts.nonzero()[0].tolist():
-            covariance = self.covariance_of(sessions)
-            covariances[sessions, : len(covariance), : len(covariance)] = covariance
-            halves[sessions] = invert(covariance, precisions[sessions])
-        means = cohort.design @ self.coefficients
-        return Prior(cohort.bounds, means, precisions, covariances, halves)
+        means = cohort.design @ self.coefficients + cohort.offsets
+        return Prior(cohort.bounds, means, *_stacked(self.covariances, np.bincount(cohort.sizes)))
+
+
+@compiled
+def _stacked(levels: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rest of a ``Prior``, for each number of sessions that ``counts`` says some unit has."""
+    size = levels.shape[1]
+    shape = len(counts), (len(counts) - 1) * size, (len(counts) - 1) * size
+    precisions, covariances, halves = np.zeros(shape), np.zeros(shape), np.zeros(len(counts))
+    for sessions in range(len(counts)):
+        width = sessions * size if counts[sessions] else 0
+        for row in range(width):
+            for column in range(width):
+                for level in range(0 if row // size == column // size else 1, len(levels)):
+                    covariances[sessions, row, column] += levels[level, row % size, column % size]
+        halves[sessions] = invert(covariances[sessions], width, precisions[sessions])
+    return precisions, covariances, halves
 
 
 class Modes(NamedTuple):

@@ -39,10 +39,6 @@ def address_of(model: Model, purpose: str) -> int:
     return _addresses[key]
 
 
-def scales_of(model: Model) -> np.ndarray:
-    return np.array([SCALES.index(scale) for scale in model.parameters.values()])
-
-
 def pack_events(events: np.ndarray) -> np.ndarray:
     """(event, session, trial), with -1 for a miss, as the likelihood reads it: (session, trial)."""
     facts = dict(zip(EVENTS, events == 1, strict=True))
@@ -83,7 +79,7 @@ def _transform_all(scales: np.ndarray, points: np.ndarray, out: np.ndarray) -> N
 def to_natural(model: Model, points: np.ndarray) -> np.ndarray:
     """(2, point, parameter): points on the natural scale, and its slope at each."""
     out = np.empty((2, *points.shape))
-    _transform_all(scales_of(model), np.ascontiguousarray(points, dtype=float), out)
+    _transform_all(model.scales, np.ascontiguousarray(points, dtype=float), out)
     return out
 
 
@@ -144,19 +140,29 @@ def terms_at(
 
 
 @compiled
-def play(address: int, natural: np.ndarray, rows: np.ndarray, events: np.ndarray) -> None:
-    """Fill ``events`` (event, session, trial) by simulating each session at its parameters."""
-    sessions, trials, width = rows.shape
-    parameters, starts = np.empty((natural.shape[1], LANES)), np.empty(LANES, np.int64)
-    packed = np.empty((trials, LANES))
+def play(
+    address: int, natural: np.ndarray, parts: tuple[np.ndarray, ...], events: np.ndarray
+) -> None:
+    """Fill ``events`` (event, session, trial) by simulating each session at its parameters.
+
+    ``parts`` are each (session, trial, some), and side by side they make the simulator's rows.
+    """
+    _, sessions, trials = events.shape
+    width = parts[0].shape[2] + parts[1].shape[2] + parts[2].shape[2]
+    parameters, rows = np.empty((natural.shape[1], LANES)), np.empty((LANES, trials, width))
+    starts, packed = np.empty(LANES, np.int64), np.empty((trials, LANES))
     for first in range(0, sessions, LANES):
         for lane in range(LANES):
-            session = min(first + lane, sessions - 1)
-            starts[lane] = session * trials * width
+            session, starts[lane], left = min(first + lane, sessions - 1), lane * trials * width, 0
             for place in range(natural.shape[1]):
                 parameters[place, lane] = natural[session, place]
+            for part in parts:
+                for column in range(part.shape[2]):
+                    for trial in range(trials):
+                        rows[lane, trial, left + column] = part[session, trial, column]
+                left += part.shape[2]
         run_scan(address, parameters, rows, starts, trials, packed)  # type: ignore[call-arg]
         for lane in range(min(LANES, sessions - first)):
-            for trial in range(trials):
-                for bit in range(len(events)):
+            for bit in range(len(events)):
+                for trial in range(trials):
                     events[bit, first + lane, trial] = int(packed[trial, lane]) >> bit & 1

@@ -14,7 +14,7 @@ VARIANCE_FLOOR = 1e-4
 # With few units the quadratic model may have no maximum.
 _VARIANCE_CEILING = 1e12
 _PROJECTIONS = 100
-_RIDGES = [2.0**power for power in range(-2, 40)]
+_RIDGES = 42
 _FAR = 4  # standard errors
 
 
@@ -45,7 +45,7 @@ def plain_step(
 def mean_errors(sums: Sums) -> np.ndarray:
     """The coefficients' standard errors, flat. All are NaN if the fit isn't at a maximum."""
     inverse = np.full_like(sums.mean_information, np.nan)
-    invert(sums.mean_information, inverse)
+    invert(sums.mean_information, len(inverse), inverse)
     return np.sqrt(inverse.diagonal())
 
 
@@ -63,7 +63,8 @@ class Scoring:
     def propose(self, population: Population, sums: Sums) -> Proposal:
         covariances, free = population.covariances, (slice(None), *self.entries)
         reach = np.maximum(covariances.sum(axis=0).diagonal(), self.typical_variances)
-        shift, standardised, is_far = self._mean_step(sums, reach)
+        shift, standardised = np.empty((2, *population.coefficients.shape))
+        is_far = _mean_step(sums, self.moments, reach, shift, standardised) > _FAR
         if self.entries.shape[1] > covariances.shape[1]:
             change = _covariance_step(covariances, sums) - covariances
         else:
@@ -74,19 +75,44 @@ class Scoring:
         # A variance can at most double. While the means are far off, it can at most halve too.
         change /= max(1 + is_far, (change.diagonal(axis1=1, axis2=2) / reach).max())
         target = Population(population.coefficients + shift, covariances + change)
-        return Proposal(target, np.concatenate([standardised, spread]))
+        return Proposal(target, np.concatenate([standardised.ravel(), spread]))
 
-    def _mean_step(self, sums: Sums, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-        """Newton's step, with a ridge if that would move sessions by more than an SD."""
-        information, inverse = sums.mean_information, np.full_like(sums.mean_information, np.nan)
-        for ridge in _RIDGES:
-            is_definite = not math.isnan(invert(information, inverse))
-            shift = (inverse @ sums.mean_score).reshape(-1, len(reach))
-            if is_definite and ((self.moments @ shift * shift).sum(axis=0) <= reach).all():
-                break
-            information = sums.mean_information + ridge * np.kron(self.moments, np.diag(1 / reach))
-        standardised = shift.ravel() / inverse.diagonal() ** 0.5
-        return shift, standardised, abs(standardised).max() > _FAR
+
+@compiled
+def _mean_step(
+    sums: Sums, moments: np.ndarray, reach: np.ndarray, shift: np.ndarray, standardised: np.ndarray
+) -> float:
+    """Fill Newton's step, with a ridge if that would move sessions by more than an SD.
+
+    Returns the longest of the ``standardised`` steps.
+    """
+    (columns, size), count, ridge = shift.shape, len(sums.mean_score), 0.0
+    information, inverse = np.empty((count, count)), np.zeros((count, count))
+    for _ in range(_RIDGES):
+        for row in range(count):
+            for column in range(count):
+                information[row, column] = sums.mean_information[row, column]
+            for column in range(columns):
+                added = ridge * moments[row // size, column] / reach[row % size]
+                information[row, column * size + row % size] += added
+        is_safe, longest = not math.isnan(invert(information, count, inverse)), 0.0
+        for place in range(size):
+            moved = 0.0
+            for column in range(columns):
+                row, step = column * size + place, 0.0
+                for other in range(count):
+                    step += inverse[row, other] * sums.mean_score[other]
+                shift[column, place] = step
+                standardised[column, place] = step / math.sqrt(inverse[row, row])
+                longest = max(longest, abs(standardised[column, place]))
+                for earlier in range(column + 1):
+                    pair = moments[column, earlier] * step * shift[earlier, place]
+                    moved += pair if earlier == column else 2 * pair
+            is_safe = is_safe and moved <= reach[place]
+        if is_safe:
+            break
+        ridge = max(2 * ridge, 0.25)
+    return longest
 
 
 @compiled

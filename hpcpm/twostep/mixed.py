@@ -11,13 +11,15 @@ import numpy as np
 
 # The logarithm of the subject's variance over the residual one is searched on ever finer grids.
 _LOG_RATIOS, _GRID, _ZOOMS = 18.0, np.linspace(-1, 1, 21), 7
+# The share of a response's sum of squares that rounding could leave unexplained.
+_ROUNDING = 1e-13
 
 
 class MixedFit(NamedTuple):
     """By REML. The last axis is the response."""
 
     estimates: np.ndarray  # (column, response)
-    errors: np.ndarray  # (column, response)
+    errors: np.ndarray  # (column, response), NaN for a response that the design explains exactly
     variances: np.ndarray  # (2, response): the subject's, then the residual
     deviance: np.ndarray  # (response,), lme4's REML criterion
 
@@ -46,6 +48,9 @@ class MixedModel:
         self.products = np.stack([stratum.mT @ stratum for stratum in strata], axis=1)
         self.loads, self.counts = np.append(0, kinds), np.append(self.sessions - len(sizes), counts)
         self.is_repeated = sizes.max() > 1
+        # Estimates can all be equal, and then there would be no Cholesky factor without this.
+        self.floors = _ROUNDING * ((responses**2).sum(axis=0) + _ROUNDING)
+        self.products[:, 0, -1, -1] += self.floors
 
     def fit(self) -> MixedFit:
         ratios, deviance = self._minimise(restricted=True)
@@ -55,6 +60,7 @@ class MixedModel:
         estimates[0] += self.centres
         residual = factors[:, -1, -1] ** 2 / (self.sessions - self.columns)
         errors = np.sqrt((inverse**2).sum(axis=1).T * residual)
+        errors[:, (factors[:, -1, -1] ** 2 < 2 * self.floors) & (ratios < 1)] = np.nan
         return MixedFit(estimates, errors, np.array([ratios * residual, residual]), deviance)
 
     def aic(self) -> np.ndarray:

@@ -111,6 +111,8 @@ class Model:
             if scale not in SCALES:
                 raise InputError(f"{parameter!r} has no scale {scale!r}. {suggest(scale, SCALES)}")
         self.name, self.parameters = name, dict(parameters)
+        #: Each parameter's place in SCALES.
+        self.scales = np.array([SCALES.index(scale) for scale in parameters.values()])
         self.population = dict.fromkeys(parameters, (0.0, 1.0))
         self.population |= self.moments(population or {})
         self.rule = _trace(rule, list(parameters), values)
@@ -180,7 +182,7 @@ class Model:
             raise InputError(f"This is not the record of a model: {error!r}.") from error
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self.record() == other.record()
+        return self is other or (isinstance(other, Model) and self.record() == other.record())
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, parameters={self.parameters})"

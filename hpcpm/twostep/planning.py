@@ -50,6 +50,7 @@ class _Block(NamedTuple):
 
 class PowerOptions(SimulatingOptions):
     call = "power"
+    method_version = 2
 
     effects: Effects = Field(
         min_length=1,
@@ -224,7 +225,7 @@ def _power_block(inputs: tuple[list[Plan], int], block: _Block) -> Arrays:
         for term, effect in plan.effects.items():
             scheme = terms.index(frozenset(term.split(":")))
             each = shuffled_statistics(tests, baseline, scheme, range(1 + _SHUFFLES), seed, *index)
-            columns += [each[:, 0, plan.model.place_of(parameter)] for parameter in effect]
+            columns += [each.scores[:, 0, plan.model.place_of(parameter)] for parameter in effect]
         scores.append(np.transpose(columns))
     return {"scores": np.array(scores)}
 

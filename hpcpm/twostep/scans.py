@@ -69,28 +69,28 @@ def likelihood_scan(model: Model, derivatives: bool) -> Scan:
     facts = {name: packed.apply("bit", packed, 2**place) for place, name in enumerate(BITS)}
     facts["previous"] = facts["after_1"] - facts["after_0"]
     choices = scan.replay(model, facts)
-    errors = [  # the log odds against what was chosen
-        np.where(facts[made] & counts, np.where(facts[choice], -log_odds, log_odds), _CERTAIN)
-        for (log_odds, counts), choice, made in zip(
-            choices, ("choice1", "choice2"), ("started", "complete"), strict=True
-        )
-    ]
+    counted = [facts["started"] & choices[0][1], facts["complete"] & choices[1][1]]
+    # A trial that doesn't count may have no number in a column, so multiplying by 0 won't do.
+    stated = [np.where(counts, odds, 0) for counts, (odds, _) in zip(counted, choices, strict=True)]
     orders = _derivative_orders(len(model.parameters)) if derivatives else []
-    slopes = _differentiate(scan, errors, orders)
+    slopes = _differentiate(scan, stated, orders)
 
     # log(1 + exp(x)) = max(x, 0) + log(1 + exp(-|x|)). The last terms are kept as a product,
     # so that a session takes one logarithm.
     total, product = scan.leaf("sum", "linear"), scan.leaf("sum", "product")
     sums = {order: scan.leaf("sum", order) for order in orders}
     next_total, next_product, next_sums = total, product, dict(sums)
-    for stage, error in enumerate(errors):
+    for stage, chosen in enumerate([facts["choice1"], facts["choice2"]]):
+        log_odds = choices[stage][0]
+        error = np.where(counted[stage], np.where(chosen, -log_odds, log_odds), _CERTAIN)
         small = np.exp(-abs(error))
         next_total, next_product = next_total + np.maximum(error, 0), next_product * (1 + small)
         larger_chance = 1 / (1 + small)
         chance = np.where(error > 0, 1, small) * larger_chance
+        residual = np.where(chosen, -chance, chance)
         curvature = small * larger_chance * larger_chance
         for order in orders:
-            next_sums[order] += chance * slopes[order][stage]
+            next_sums[order] += residual * slopes[order][stage]
             if len(order) == 2:
                 next_sums[order] += curvature * slopes[order[:1]][stage] * slopes[order[1:]][stage]
     is_large = next_product > _LARGE_PRODUCT

@@ -1,6 +1,7 @@
 """Looking for each unit's other modes, from starts spread over its prior."""
 
 import functools
+from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -40,8 +41,7 @@ def settle(cohort: Cohort, prior: Prior, modes: Modes) -> tuple[np.ndarray, np.n
     """Move ``modes`` to the nearest ones. Returns each unit's objective, and if it came to rest."""
     units = len(prior.bounds) - 1
     objectives, settled = np.empty(units), np.empty(units, bool)
-    sessions = np.resize(cohort.sessions, len(modes.points))
-    descend(cohort.likelihood(), sessions, prior, modes, objectives, settled)
+    descend(cohort.likelihood(), cohort.sessions, prior, modes, objectives, settled)
     return objectives, settled
 
 
@@ -65,10 +65,11 @@ def search(cohort: Cohort, population: Population, modes: Modes) -> Found:
         starts += [np.where(odd, fresh, modes.points), np.where(odd, modes.points, fresh)]
     points = np.concatenate(starts)
     copies, flat = len(points), points.reshape(-1, points.shape[2])
-    terms = terms_at(cohort.likelihood(), np.tile(cohort.sessions, copies), flat, True)
     bounds = np.append(0, np.tile(cohort.sizes, copies).cumsum())
-    repeated = prior._replace(bounds=bounds, means=np.tile(prior.means, (copies, 1)))
-    objectives, settled = settle(cohort, repeated, Modes(flat, terms))
+    repeated = replace(cohort, sessions=np.tile(cohort.sessions, copies), bounds=bounds)
+    prior = prior._replace(bounds=bounds, means=np.tile(prior.means, (copies, 1)))
+    terms = terms_at(cohort.likelihood(), repeated.sessions, flat, True)
+    objectives, settled = settle(repeated, prior, Modes(flat, terms))
     return Found(
         points,
         terms.reshape(copies, count, -1),

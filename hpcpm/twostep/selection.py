@@ -4,7 +4,7 @@ The latter is Stephan et al. (2009), with the protection of Rigoux et al. (2014)
 """
 
 import numpy as np
-from scipy import special
+import scipy
 
 from hpcpm.twostep.em import Fit
 
@@ -29,7 +29,7 @@ def criteria(nlml: float, sampled: float, free: int, trials: int) -> dict[str, f
 
 def select_models(log_evidence: np.ndarray) -> dict[str, np.ndarray]:
     """How common each model is among subjects, from their evidence (subject, model)."""
-    models = log_evidence.shape[1]
+    special, models = scipy.special, log_evidence.shape[1]  # loaded only now
     relative = log_evidence - log_evidence.max(axis=1, keepdims=True)
     counts = np.ones(models)
     for _ in range(10_000):
@@ -55,8 +55,8 @@ def select_models(log_evidence: np.ndarray) -> dict[str, np.ndarray]:
 
 def _exceedance(counts: np.ndarray) -> np.ndarray:
     """The chance that each share is the largest. Dirichlet shares are scaled gamma variates."""
-    quantiles = special.gammaincinv(counts[:, None], (np.arange(_GRID) + 0.5) / _GRID)
-    below = special.gammainc(counts[:, None, None], quantiles)
+    quantiles = scipy.special.gammaincinv(counts[:, None], (np.arange(_GRID) + 0.5) / _GRID)
+    below = scipy.special.gammainc(counts[:, None, None], quantiles)
     below[np.diag_indices(len(counts))] = 1
     chances = below.prod(axis=0).mean(axis=1)
     return chances / chances.sum()

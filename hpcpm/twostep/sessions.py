@@ -32,6 +32,8 @@ class Sessions:
         return cls(dataset, table, events).take(rows_where(table, where))
 
     def take(self, places: np.ndarray) -> "Sessions":
+        if np.array_equal(places, np.arange(len(self.table))):
+            return self
         table = self.table.iloc[places].reset_index(drop=True)
         return Sessions(self.dataset.isel(session=places), table, self.events[:, places])
 

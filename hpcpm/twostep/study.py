@@ -133,8 +133,15 @@ def _cell_tests(
     added = [term for term in terms if term not in crossed]
     mixed = [crossed, sorted(crossed + added, key=len)] if added else [crossed]
     tests = CellTests(tuple(by), labels, tuple(build_design(table, terms) for terms in mixed))
+    within = [name for name, v in tests.mixed[-1].variables.items() if not v.is_between]
+    if set(within) & set(by) and (covariates := [name for name in within if name not in by]):
+        # Swapping a subject's conditions would part them from the covariate.
+        raise InputError(
+            f"{listing(covariates)} varies within subjects, as a factor of `by` does, so that "
+            "factor's test can't be protected from it. Give the formula without `by`."
+        )
     for name in tested:
-        if (count := tests.movable(by.index(name))) < FEWEST_SUBJECTS:
+        if (count := tests.shuffles_of(by.index(name)).movable.sum()) < FEWEST_SUBJECTS:
             who = (
                 "have both its levels"
                 if tests.is_paired(by.index(name))

@@ -1,5 +1,6 @@
 """The tables of a fit's sessions, populations and models."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcpm.twostep.behaviour import each_cell, labelled, stay_chances, stay_table
+from hpcpm.twostep.behaviour import labelled, stay_chances, stay_table
 from hpcpm.twostep.hierarchy import Cohort, Population
 from hpcpm.twostep.kernels import to_natural
 from hpcpm.twostep.model import Model
@@ -15,6 +16,7 @@ from hpcpm.twostep.posterior import Posteriors
 from hpcpm.twostep.selection import CRITERIA, criteria, free_parameters, select_models
 from hpcpm.twostep.study import Study
 from hpcpm.twostep.sweeps import Outcome
+from hpcpm.twostep.tables import Cells, long_table
 from hpcpm.twostep.task import count_stays
 
 #: A flat prior is a normal one too wide to matter. It keeps an estimate that runs away finite.
@@ -75,22 +77,23 @@ class ModelFit:
         return statuses
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        study, found, parameters = self.study, self.posteriors, list(self.model.parameters)
-        factors = labelled(study.sessions.table, study.factors)
-        labels = labelled(
-            study.sessions.table, list(dict.fromkeys(["subject", "condition", *study.factors]))
+        study, found = self.study, self.posteriors
+        keys = list(dict.fromkeys(["subject", "condition", *study.factors]))
+        labels, factors, by = (
+            labelled(study.sessions.table, names) for names in (keys, study.factors, study.by)
         )
-        estimates, sds = self.natural
-        trials = study.sessions.complete.sum(axis=1)
+        cells, parameters = (
+            by.iloc[[cell[0] for cell in study.cells]],
+            {"parameter": list(self.model.parameters)},
+        )
+        (estimates, sds), trials = self.natural, study.sessions.complete.sum(axis=1)
         stays = np.concatenate([outcome.stays for outcome in self.outcomes])[self._order]
-        cells = labelled(study.sessions.table, study.by).iloc[[cell[0] for cell in study.cells]]
-        cell_labels = [dict(zip(cells, row, strict=True)) for row in cells.to_numpy(object)]
+        evidence = pd.DataFrame([self._evidence(cell, trials) for cell in range(len(cells))])
         tables = {
-            "estimates": labels.iloc[labels.index.repeat(len(parameters))].assign(
-                parameter=parameters * len(labels),
-                estimate=estimates.ravel(),
-                sd=sds.ravel(),
-                status=self.statuses.repeat(len(parameters)),
+            "estimates": long_table(
+                labels,
+                parameters,
+                {"estimate": estimates, "sd": sds, "status": self.statuses[:, None]},
             ),
             "sessions": labels.assign(
                 trials=trials,
@@ -99,33 +102,17 @@ class ModelFit:
                 nlml_sampled=found.nlml_sampled,
                 status=self.statuses,
             ),
-            "statuses": pd.Series(self.statuses, name="status")
-            .value_counts()
-            .reset_index(name="sessions"),
-            "distributions": _distributions(factors, estimates, parameters),
+            "statuses": pd.DataFrame(
+                Counter(self.statuses).most_common(), columns=["status", "sessions"]
+            ),
+            "distributions": _distributions(Cells.of(factors), parameters, estimates),
             "stays": stay_table(
                 factors, stay_chances(count_stays(study.sessions.events)), stay_chances(stays)
             ),
-            "models": pd.DataFrame(
-                [cell | self._evidence(place, trials) for place, cell in enumerate(cell_labels)]
-            ),
-            "population": pd.DataFrame(
-                [
-                    cell | row
-                    for place, cell in enumerate(cell_labels)
-                    for row in self._population(place)
-                ]
-            ),
+            "models": cells.reset_index(drop=True).join(evidence),
+            "population": self._population(cells),
         }
-        if self.full:
-            tables["correlations"] = pd.DataFrame(
-                [
-                    cell | row
-                    for place, cell in enumerate(cell_labels)
-                    for row in self._correlations(place)
-                ]
-            )
-        return tables
+        return tables | ({"correlations": self._correlations(cells)} if self.full else {})
 
     def pooled(self) -> Population:
         """One normal population with the mean and the spread of all the sessions' priors."""
@@ -176,72 +163,64 @@ class ModelFit:
             notes.append("the means have no standard errors, because the fit is not at a maximum")
         return "; ".join(notes)
 
-    def _population(self, cell: int) -> list[dict[str, Any]]:
-        fit = self.outcomes[cell].fit
-        unless_flat = np.nan if self.is_flat else 1
-        means = unless_flat * fit.population.coefficients[:1]
-        variances = unless_flat * fit.population.covariances.diagonal(axis1=1, axis2=2)
-        columns = {
-            "parameter": list(self.model.parameters),
-            "scale": list(self.model.parameters.values()),
-            "mean": means[0],
-            "se": fit.errors[0],
-            "variance": variances.sum(axis=0),
-            "median": to_natural(self.model, means)[0, 0],
-            "collapsed": fit.collapsed.all(axis=0),
-        }
-        if len(variances) > 1:
-            columns |= {"variance_between": variances[1], "variance_within": variances[0]}
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def _correlations(self, cell: int) -> list[dict[str, Any]]:
-        covariance = self.outcomes[cell].fit.population.covariances.sum(axis=0)
-        names = list(self.model.parameters)
-        correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
-        return [
-            {"parameter": names[one], "other": names[other], "correlation": correlation[one, other]}
-            for one, other in zip(*np.triu_indices(len(names), 1), strict=True)
-        ]
-
-
-def _distributions(
-    factors: pd.DataFrame, estimates: np.ndarray, parameters: list[str]
-) -> pd.DataFrame:
-    rows = []
-    for cell, places in each_cell(factors):
-        values = estimates[places]
-        sds = values.std(axis=0, ddof=1) if len(places) > 1 else values[0] * np.nan
-        columns = zip(
-            parameters,
-            values.mean(axis=0),
-            sds,
-            *np.quantile(values, [0.25, 0.5, 0.75], axis=0),
-            strict=True,
+    def _population(self, cells: pd.DataFrame) -> pd.DataFrame:
+        fits, unless_flat = (
+            [outcome.fit for outcome in self.outcomes],
+            np.nan if self.is_flat else 1,
         )
-        names = "parameter", "mean", "sd", "q1", "median", "q3"
-        rows += [
-            cell | {"sessions": len(places), **dict(zip(names, row, strict=True))}
-            for row in columns
-        ]
-    return pd.DataFrame(rows)
+        means = unless_flat * np.array([fit.population.coefficients[0] for fit in fits])
+        variances = unless_flat * self._covariances.diagonal(axis1=2, axis2=3)
+        columns = {
+            "scale": list(self.model.parameters.values()),
+            "mean": means,
+            "se": [fit.errors[0] for fit in fits],
+            "variance": variances.sum(axis=1),
+            "median": to_natural(self.model, means)[0],
+            "collapsed": [fit.collapsed.all(axis=0) for fit in fits],
+        }
+        if variances.shape[1] > 1:
+            columns |= {"variance_between": variances[:, 1], "variance_within": variances[:, 0]}
+        return long_table(cells, {"parameter": list(self.model.parameters)}, columns)
+
+    def _correlations(self, cells: pd.DataFrame) -> pd.DataFrame:
+        covariances, names = self._covariances.sum(axis=1), np.array(list(self.model.parameters))
+        one, other = np.triu_indices(len(names), 1)
+        scales = np.sqrt(covariances[:, one, one] * covariances[:, other, other])
+        pairs = {"parameter": names[one], "other": names[other]}
+        return long_table(cells, pairs, {"correlation": covariances[:, one, other] / scales})
+
+    @property
+    def _covariances(self) -> np.ndarray:
+        """(cell, level, parameter, parameter)."""
+        return np.array([outcome.fit.population.covariances for outcome in self.outcomes])
+
+
+def _distributions(cells: Cells, parameters: Any, estimates: np.ndarray) -> pd.DataFrame:
+    values = cells.grouped(estimates)
+    columns = {"sessions": values.count(), "mean": values.mean(), "sd": values.std()}
+    columns |= {"q1": values.quantile(0.25), "median": values.median(), "q3": values.quantile(0.75)}
+    return long_table(cells.labels, parameters, columns)
 
 
 def comparison_table(fits: list[ModelFit], models: pd.DataFrame) -> pd.DataFrame:
     """The models over the whole study, best first: by sampled evidence, where there is any."""
-    by_model = models.assign(error=models.nlml_sampled_se**2).groupby("model", sort=False)
-    table = by_model[[*_TOTALS, "error"]].sum(min_count=1).reset_index()
-    suffix = "_sampled" if table.nlml_sampled.notna().all() else ""
-    scores, variances = table[f"ibic{suffix}"].to_numpy(), table.pop("error").to_numpy()
+    names = [*_TOTALS, "nlml_sampled_se"]
+    each = models[names].to_numpy(float).reshape(len(fits), -1, len(names))
+    totals = dict(zip(_TOTALS, each[..., :-1].sum(axis=1).T, strict=True))
+    suffix = "" if np.isnan(totals["nlml_sampled"]).any() else "_sampled"
+    scores, variances = totals[f"ibic{suffix}"], (each[..., -1] ** 2).sum(axis=1)
     best = scores.argsort()[0]
-    table = table.assign(
-        nlml_sampled_se=np.sqrt(variances),
-        criterion=f"ibic{suffix}",
-        difference=scores - scores[best],
-        difference_se=2 * np.sqrt(variances + variances[best]) * (table.index != best),
-        rank=pd.Series(scores).rank(method="min"),
-    )
-    evidence = pd.DataFrame([-getattr(fit.posteriors, f"nlml{suffix}") for fit in fits]).T
-    if len(fits) > 1 and np.isfinite(evidence).all(axis=None):
-        by_subject = evidence.groupby(fits[0].study.sessions.table.subject).sum()
-        table = table.assign(**select_models(by_subject.to_numpy()))
-    return table.sort_values("rank", kind="stable", ignore_index=True)
+    columns = {
+        "model": [fit.model.name for fit in fits],
+        **totals,
+        "nlml_sampled_se": np.sqrt(variances),
+        "criterion": f"ibic{suffix}",
+        "difference": scores - scores[best],
+        "difference_se": 2 * np.sqrt(variances + variances[best]) * (np.arange(len(fits)) != best),
+        "rank": pd.Series(scores).rank(method="min"),
+    }
+    evidence = np.column_stack([-getattr(fit.posteriors, f"nlml{suffix}") for fit in fits])
+    if len(fits) > 1 and np.isfinite(evidence).all():
+        subjects = Cells.of(fits[0].study.sessions.table[["subject"]])
+        columns |= select_models(subjects.grouped(evidence).sum().to_numpy())
+    return pd.DataFrame(columns).sort_values("rank", kind="stable", ignore_index=True)

@@ -12,7 +12,7 @@ from hpcpm.engine.analysis import Run
 from hpcpm.engine.sweep import fan_out
 from hpcpm.twostep.em import Expect, Fit, fit_plain, fit_robust
 from hpcpm.twostep.expectation import Sums, expect
-from hpcpm.twostep.grouptests import Baseline, Tests, shuffled_statistics
+from hpcpm.twostep.grouptests import Baseline, Null, Tests, shuffled_statistics
 from hpcpm.twostep.hierarchy import Cohort, Modes, Population, spans
 from hpcpm.twostep.model import Model
 from hpcpm.twostep.posterior import Posteriors, posteriors, simulated_stays
@@ -172,8 +172,8 @@ def _expect_block(step: _Step, block: _Block) -> Arrays:
 
 def permute(
     run: Run, tests: Tests, cohorts: list[Cohort], method: Method, permutations: int
-) -> list[np.ndarray]:
-    """For each model's baseline cohort: (1 + shuffle, test, parameter), the real labels first."""
+) -> list[Null]:
+    """Every test under the real labels and the shuffled ones, for each model's baseline cohort."""
     robust = method._replace(is_plain=False)
     blocks = [_Block(str(place), place) for place in range(len(cohorts))]
     fits = run.sweep("baselines", _baseline_block, _Fits(cohorts, robust), blocks)
@@ -187,16 +187,18 @@ def permute(
         for scheme in np.unique(tests.scheme_of).tolist()
         for span in spans(1 + permutations, size)
     ]
-    scores = [
-        np.empty((1 + permutations, len(tests.scheme_of), len(c.model.parameters))) for c in cohorts
+    shape = 1 + permutations, len(tests.scheme_of)
+    nulls = [
+        Null(np.empty((*shape, len(cohort.model.parameters))), np.empty(shape, bool))
+        for cohort in cohorts
     ]
-    for block, arrays in run.sweep(
-        "permutations", _shuffle_block, (tests, baselines, method.seed), blocks
-    ):
-        scores[block.cohort][
-            block.span.start : block.span.stop, tests.scheme_of == block.scheme
-        ] = arrays["scores"]
-    return scores
+    inputs = tests, baselines, method.seed
+    for block, arrays in run.sweep("permutations", _shuffle_block, inputs, blocks):
+        for name, values in nulls[block.cohort]._asdict().items():
+            values[block.span.start : block.span.stop, tests.scheme_of == block.scheme] = arrays[
+                name
+            ]
+    return nulls
 
 
 def _baseline_block(fits: _Fits, block: _Block) -> Arrays:
@@ -205,8 +207,5 @@ def _baseline_block(fits: _Fits, block: _Block) -> Arrays:
 
 def _shuffle_block(inputs: tuple[Tests, list[Baseline], int], block: _Block) -> Arrays:
     tests, baselines, seed = inputs
-    return {
-        "scores": shuffled_statistics(
-            tests, baselines[block.cohort], block.scheme, block.span, seed
-        )
-    }
+    null = shuffled_statistics(tests, baselines[block.cohort], block.scheme, block.span, seed)
+    return null._asdict()

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from hpcpm.compiling import compiled
 from hpcpm.twostep.kernels import address_of, play
 from hpcpm.twostep.model import EVENTS, Model
-from hpcpm.twostep.scans import DRAWS
 
 WALK_SD, LOWEST_CHANCE, HIGHEST_CHANCE = 0.0275, 0.25, 0.75
 _GOOD_START, _POOR_START, _START_RANGE = 0.58, 0.31, 0.14
@@ -17,14 +17,23 @@ def reward_chances(random: np.random.Generator, mirrored: np.ndarray, trials: in
     """
     is_good = np.array([True, False, False, True]) != mirrored[:, None]
     walks = random.standard_normal((len(mirrored), trials, 4))
-    walks *= WALK_SD
-    walks[:, 0] = np.where(is_good, _GOOD_START, _POOR_START) + _START_RANGE * random.random(
+    starts = np.where(is_good, _GOOD_START, _POOR_START) + _START_RANGE * random.random(
         is_good.shape
     )
-    # Folding a free walk is the same as reflecting each step, because steps are symmetric.
+    _walk(starts, walks)
+    return walks
+
+
+@compiled
+def _walk(positions: np.ndarray, steps: np.ndarray) -> None:
+    """Turn standard normal steps into walks. Folding a free walk reflects each of its steps."""
     period = 2 * (HIGHEST_CHANCE - LOWEST_CHANCE)
-    turns = (walks.cumsum(axis=1) - LOWEST_CHANCE) / period
-    return LOWEST_CHANCE + period * abs(turns - np.rint(turns))
+    for session in range(len(steps)):
+        for trial in range(steps.shape[1]):
+            for option in range(4):
+                positions[session, option] += WALK_SD * steps[session, trial, option] * (trial > 0)
+                turns = (positions[session, option] - LOWEST_CHANCE) / period
+                steps[session, trial, option] = LOWEST_CHANCE + period * abs(turns - np.rint(turns))
 
 
 def simulate(
@@ -46,13 +55,11 @@ def simulate(
     -------
     (event, session, trial), each 0 or 1.
     """
-    sessions, trials, width = columns.shape
-    rows = np.empty((sessions, trials, DRAWS + width))
-    rows[..., : len(EVENTS)] = random.random((sessions, trials, len(EVENTS)))
-    rows[..., len(EVENTS) : DRAWS] = reward_chances(random, mirrored, trials)
-    rows[..., DRAWS:] = columns
+    sessions, trials, _ = columns.shape
+    draws = random.random((sessions, trials, len(EVENTS)))
+    parts = draws, reward_chances(random, mirrored, trials), np.array(columns, order="C")
     events = np.empty((len(EVENTS), sessions, trials), np.int8)
-    play(address_of(model, "simulator"), np.ascontiguousarray(natural), rows, events)
+    play(address_of(model, "simulator"), np.ascontiguousarray(natural), parts, events)
     return events
 
 

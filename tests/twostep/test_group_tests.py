@@ -8,12 +8,17 @@ from scipy import stats
 
 import hpcpm
 from benchmarks.twostep_calibration import SCENARIOS, one_study
-from hpcpm.twostep import sweeps
+from hpcpm.twostep import em, sweeps
+from hpcpm.twostep.design import Design
+from hpcpm.twostep.em import fit_robust
 from hpcpm.twostep.formulas import build_design, parse_terms
+from hpcpm.twostep.grouptests import Baseline, shuffled_statistics
+from hpcpm.twostep.library import as_model
 from hpcpm.twostep.mixed import MixedModel
+from hpcpm.twostep.relabelling import Exchanges
 from hpcpm.twostep.sessions import Sessions
 from hpcpm.twostep.study import Study
-from tests.twostep.studies import fitted
+from tests.twostep.studies import SMOOTH, fitted
 
 FORMULA, CELLS = "group * condition + age", ["group", "condition"]
 
@@ -153,13 +158,71 @@ def test_matched_shuffles_keep_the_cells_sizes_and_the_confound():
     tests, ages = Study.of(sessions, "age", CELLS).tests, sessions.table.age
     real, correlations = np.corrcoef(tests.labels[0], ages)[0, 1], {}
     for matched in False, True:
-        strata = tests._strata(0, matched)
-        shuffles = [tests._shuffled(0, strata, np.random.default_rng(seed)) for seed in range(100)]
-        assert all(sorted([2, 1] @ s) == sorted([2, 1] @ tests.labels) for s in shuffles)
-        assert np.mean([s[0] != tests.labels[0] for s in shuffles]) > 0.2
-        correlations[matched] = np.mean([np.corrcoef(s[0], ages)[0, 1] for s in shuffles])
+        exchanges = tests.shuffles_of(0, model=matched)
+        shuffles = [exchanges.shuffled(np.random.default_rng(seed)) for seed in range(100)]
+        cells = sorted([2, 1] @ tests.labels)
+        assert all(sorted(2 * groups + tests.labels[1]) == cells for groups in shuffles)
+        assert np.mean(shuffles != tests.labels[0]) > 0.2
+        correlations[matched] = np.mean([np.corrcoef(groups, ages)[0, 1] for groups in shuffles])
     assert real > 0.4 and abs(correlations[False]) < 0.1
     assert correlations[True] == pytest.approx(real, abs=0.05)
+
+
+def test_matched_shuffles_hold_their_level_however_strong_the_covariate():
+    """Known values stand in for estimates, so that there can be thousands of studies."""
+    random, subjects, rejected = np.random.default_rng(0), 72, []
+    design = Design({}, (), np.arange(subjects))
+    for _ in range(2000):
+        labels, ages = np.arange(subjects) % 2, random.normal(30, 6, (subjects, 1)).round(1)
+        exchanges = Exchanges.of(labels[None], 0, design).matched(ages)
+        groups = np.array([labels, *(exchanges.shuffled(random) for _ in range(19))])
+        gaps = abs((groups - 0.5) @ (ages / 3 + random.normal(size=(subjects, 5))))
+        rejected.append(gaps.argmax(axis=0) == 0)
+    assert np.mean(rejected) == pytest.approx(0.05, abs=0.008)
+
+
+@pytest.mark.parametrize(("effect", "other"), [("condition", "condition"), ("group", "sex")])
+def test_a_main_effect_does_not_narrow_its_interactions_null(effect, other):
+    """Cells that mixed the two levels would be wide, shrink little, and give t an SD near 1."""
+    options = {"model": SMOOTH, "population": {"rho": (0, 0.08)}, "correlation": 0}
+    trials = hpcpm.simulate_trials(160, 60, effects={effect: {"rho": 1.6}}, **options)
+    trials["sex"] = "session", np.arange(320) // 2 % 2
+    study = Study.of(Sessions.of(trials), None, ["group", other])
+    cohort = study.sessions.cohort(SMOOTH)
+    baseline = Baseline(cohort, fit_robust(cohort, False), False)
+    null = shuffled_statistics(study.tests, baseline, study.tests.scheme_of[-1], range(1, 61), 0)
+    spread = np.sqrt((null.scores[:, -1, 0] ** 2).mean())
+    assert spread > 1.5  # the inverse of the estimates' reliability, which is about a half
+
+
+def test_refits_that_do_not_converge_are_counted(small, monkeypatch, capsys):
+    for options in {"formula": "group"}, {"by": "group"}:
+        assert not fitted(small, permutations=9, **options)["effects"].unconverged.any()
+        with monkeypatch.context() as patch:
+            patch.setattr(em, "_MOST_ITERATIONS", 1)
+            assert (fitted(small, permutations=9, **options)["effects"].unconverged == 10).all()
+        assert "10 of a test's 10 refits did not converge" in capsys.readouterr().err
+
+
+def test_a_refit_that_circles_round_a_jump_comes_to_rest(onysk):
+    study = Study.of(Sessions.of(onysk), FORMULA, [])
+    cohort = study.baseline(study.sessions.cohort(as_model("daw2011")))
+    baseline = Baseline(cohort, fit_robust(cohort, False), False)
+    refits = study.tests.statistics(baseline, 1, map(np.random.default_rng, range(6)))
+    assert all(refit.converged for refit in refits)
+
+
+@pytest.mark.parametrize("where", [None, "condition == 'neutral'"])
+def test_a_parameter_that_no_trial_informs_has_no_test_and_spoils_no_other(small, where):
+    def rule(p, q, trial):
+        trial.first_choice(p.rho * trial.previous + p.late * (trial.number > 1000))
+        trial.second_choice(0)
+
+    model = hpcpm.Model("idle", rule, {"rho": "linear", "late": "linear"}, {})
+    effects = fitted(small, model, by="group", where=where, permutations=19)["effects"]
+    rho, late = effects.itertuples()
+    assert np.isnan([late.se, late.p, late.p_fwer]).all()
+    assert rho.p == rho.p_fwer < 1
 
 
 def test_codes_units_and_more_levels(small):
@@ -212,6 +275,7 @@ def test_shuffles_resume_and_do_not_depend_on_their_blocks(
         ({"formula": "rho ~ group"}, "Can't use the formula"),
         ({"formula": "group + (1 | subject)"}, "Can't use the formula"),
         ({"formula": "group - 1"}, "Can't use the formula"),
+        ({"by": "condition", "formula": "true_rho"}, "'true_rho' varies within subjects"),
         ({"formula": "group +"}, "Can't use the formula"),
         ({"formula": "group + group:condition"}, "needs the terms inside it"),
         ({"by": "group", "where": "group == 'patient' or condition == 'neutral'"}, "only 0 subj"),
@@ -242,7 +306,7 @@ def test_a_fit_with_nothing_to_test_is_still_made(small, capsys):
 def test_with_by_any_term_that_holds_a_factor_refits_the_cells(small):
     tests = Study.of(Sessions.of(small), "group * age", ["Group"]).tests
     assert tests.mixed[-1].names == ["Group", "age", "Group:age"]
-    assert [scheme.kind for scheme in tests._schemes[-3:]] == ["matched", "covariate", "matched"]
+    assert [hasattr(scheme, "factor") for scheme in tests._schemes[-3:]] == [True, False, True]
 
 
 def test_a_shuffle_that_repeats_the_real_labels_ties_with_them():

@@ -1,0 +1,39 @@
+"""Student's t-test, of many measures at once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+
+class Samples(NamedTuple):
+    """A t-test's two samples (subject, measure), and its outcome."""
+
+    first: np.ndarray
+    second: np.ndarray
+    t: np.ndarray
+    freedom: int
+
+
+def t_test(first: np.ndarray, second: np.ndarray, paired: bool) -> Samples:
+    """Student's t of the second sample against the first. Each is (subject, measure).
+
+    A subject whose row is NaN isn't in that sample. SciPy's test is too slow to repeat under
+    every shuffle.
+    """
+    has_first, has_second = ~np.isnan(first).any(axis=1), ~np.isnan(second).any(axis=1)
+    if paired:
+        has_first = has_second = has_first & has_second
+    first, second = first[has_first], second[has_second]
+    groups = [second - first] if paired else [first, second]
+    freedom = sum(len(group) - 1 for group in groups)
+    if min(map(len, groups)) < 2:
+        return Samples(first, second, np.full(first.shape[1], np.nan), max(freedom, 0))
+    variance = sum(group.var(axis=0) * len(group) for group in groups) / freedom
+    error = np.sqrt(variance * sum(1 / len(group) for group in groups))
+    t = (second.mean(axis=0) - first.mean(axis=0)) / np.where(error > 0, error, np.nan)
+    return Samples(first, second, t, freedom)
+
+
+def two_sided_p(t: np.ndarray, freedom: Any) -> np.ndarray:
+    return 2 * scipy.special.stdtr(freedom, -abs(t))
