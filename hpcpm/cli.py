@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -125,9 +126,10 @@ def run(job: Path) -> None:
 @click.option("--out", type=click.Path(path_type=Path), help="The page. By default, beside RESULT.")
 def report(result: Path, out: Path | None) -> None:
     """Write a result's page, figures and tables."""
-    import hpcpm
+    from hpcpm.reporting import writing
 
-    click.echo(hpcpm.report(result, out))
+    _collect_garbage_from_here()
+    click.echo(writing.report(result, out))
 
 
 def _run_and_show(job: Path) -> None:
@@ -135,7 +137,9 @@ def _run_and_show(job: Path) -> None:
     from hpcpm.store.reading import DATA_KINDS
     from hpcpm.tabulation import tables
 
-    for step, result in read_job(job).run_steps():
+    steps = read_job(job).run_steps()
+    _collect_garbage_from_here()
+    for step, result in steps:
         if result.attrs["kind"] not in DATA_KINDS:
             name, table = next(iter(tables(result).items()))  # type: ignore[arg-type]
             shown = table.to_string(index=False, float_format="{:.4g}".format, max_rows=60)
@@ -160,6 +164,7 @@ class _Imports(click.Group):
 
         def callback(**given: Any) -> None:
             values = {name: _value(fields[name], texts) for name, texts in given.items() if texts}
+            _collect_garbage_from_here()
             kind.parse(values).run()
 
         parameters: list[click.Parameter] = [click.Argument([first], nargs=-1, required=True)]
@@ -196,9 +201,16 @@ def _value(field: "FieldInfo", texts: tuple[str, ...]) -> Any:
 commands.add_command(_Imports("import", help="Read your files into a store."))
 
 
+def _collect_garbage_from_here() -> None:
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def main() -> None:
-    # Collecting garbage among the libraries' objects, as they load and at exit, would take a
-    # quarter of a small job's time.
-    gc.set_threshold(200_000)
+    # Workers use one BLAS thread each. A pool for every core would only spin as it starts.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Searching the libraries' objects for garbage, as they load and at exit, would take a quarter
+    # of a small job's time.
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     commands()

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,9 @@ from tests.engine.job_files import job_text
 def command(tmp_path, monkeypatch, capsys):
     """Run the command line in an empty folder with no SLURM. Gives its status and its output."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gc.set_threshold", lambda count: None)  # this process isn't the CLI's
+    # The command tunes its own process, which this one isn't.
+    monkeypatch.setattr("hpcpm.cli.gc", mock.Mock())
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setenv("PATH", str(tmp_path))
 
     def command(*arguments):

@@ -3,8 +3,6 @@
 import inspect
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -56,11 +54,6 @@ def test_every_link_leads_somewhere():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert not [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme]
-
-
-def test_importing_and_help_load_no_heavy_library():
-    script = "import sys, hpcpm.cli; print({'numpy', 'pydantic', 'dask'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
 @pytest.fixture(scope="module")

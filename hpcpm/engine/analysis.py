@@ -15,7 +15,7 @@ from hpcpm.console import progress, say
 from hpcpm.engine.cluster import active_client, client_or_local, private_folder
 from hpcpm.engine.sweep import SomeBlock, Work, fan_out
 from hpcpm.options import Options, Out, Seed
-from hpcpm.store.reading import absolute, open_result
+from hpcpm.store.reading import absolute, open_result, read_label
 from hpcpm.store.results import (
     Arrays,
     PassingStore,
@@ -116,6 +116,7 @@ class AnalysisOptions(Options):
             with claim_result(out, provenance) as store:
                 if store is None:
                     say(f"{out} is finished already.")
-                else:
-                    store.finish(compute(Run(store, client, cleanup)))
-            return open_result(out, self.call)
+                    return open_result(out, self.call)
+                store.finish(tree := compute(Run(store, client, cleanup)))
+            # A run that was resumed keeps the versions that it began with.
+            return as_if_stored(tree, provenance | {"versions": read_label(out)["versions"]})
