@@ -7,9 +7,9 @@ import pandas as pd
 
 from hpcpm.errors import InputError
 from hpcpm.figures import style
-from hpcpm.figures.matrices import CRITERION_NAMES
-from hpcpm.figures.rows import Source, Tables, choice, factors_of, p_text, rows_of, tables_of, when
+from hpcpm.figures.rows import Source, Tables, choice, factors_of, rows_of, tables_of
 from hpcpm.figures.style import BLUE, GREY, INK, VERMILION, StyledFigure, styled, wrapped
+from hpcpm.figures.words import CRITERION_NAMES, p_text, when
 
 _MOST_CELLS = 24
 _TRANSITIONS = {"common": (BLUE, "o", -0.08), "rare": (VERMILION, "s", 0.08)}

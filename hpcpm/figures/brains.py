@@ -1,8 +1,11 @@
 """Glass brains: the consensus edges in MNI space, with nodes sized by degree."""
 
 import functools
+import runpy
 from collections import defaultdict
+from importlib.metadata import distribution
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,12 +13,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.transforms import IdentityTransform
+from numpy.typing import ArrayLike
 
 from hpcpm.errors import InputError
 from hpcpm.figures import style
 from hpcpm.figures.lines import draw_edges
-from hpcpm.figures.rows import SIGNS, USUAL_CONSENSUS, Outcome, Source, counted
+from hpcpm.figures.rows import SIGNS, USUAL_CONSENSUS, Outcome, Source
 from hpcpm.figures.style import GREY, NETWORK_COLOURS, StyledFigure, styled
+from hpcpm.figures.words import counted
 
 # By the axis that is looked along: the title, the coordinates shown, and the ends of the first.
 _VIEWS = {
@@ -56,22 +61,21 @@ def glass_brains(
             _draw_brain(axes, view)
             ends = [places.loc[edges[sign][end], shown] for end in ("node_1", "node_2")]
             draw_edges(axes, {sign: np.stack(ends, axis=1)}, 2 * len(edges[sign]))
-            axes.scatter(
-                *places.loc[degrees[sign]["node"], shown].to_numpy().T,
-                area * degrees[sign]["degree"],
-                NETWORK_COLOURS[sign],
-                edgecolors="white",
-                linewidths=0.3,
-                zorder=3,
-            )
+            # Nodes of one size share a marker, which keeps a vector file small.
+            for degree, nodes in degrees[sign].groupby("degree", sort=False)["node"]:
+                x, y = places.loc[nodes, shown].to_numpy().T
+                axes.add_artist(_nodes(x, y, area * degree, NETWORK_COLOURS[sign]))
             axes.set_title(title if sign == SIGNS[0] else "", color=GREY)
         row[0].set_ylabel(f"{sign}: {counted(len(edges[sign]), 'edge')}")
     sizes = sorted({1, (highest + 1) // 2, highest})
-    keys = [
-        Line2D([], [], ls="", marker="o", color=GREY, mew=0, ms=np.sqrt(area * n)) for n in sizes
-    ]
+    keys = [_nodes([], [], area * size, GREY) for size in sizes]
     figure.legend(keys, [f"degree {size}" for size in sizes], loc="outside lower center", ncols=3)
     return figure
+
+
+def _nodes(x: ArrayLike, y: ArrayLike, area: float, colour: str) -> Line2D:
+    pen: dict[str, Any] = {"color": colour, "markeredgecolor": "white", "markeredgewidth": 0.3}
+    return Line2D(x, y, linestyle="", marker="o", markersize=np.sqrt(area), in_layout=False, **pen)
 
 
 def _draw_brain(axes: Axes, view: str) -> None:
@@ -88,8 +92,9 @@ def _draw_brain(axes: Axes, view: str) -> None:
 @functools.cache
 def _outlines(view: str) -> dict[tuple[tuple[float, ...], float], Path]:
     """nilearn's drawing in millimetres, with its hundreds of strokes joined by colour and width."""
-    from nilearn.plotting.glass_brain import plot_brain_schematics  # slow to import
-
+    # This file needs only matplotlib, but importing its package would load all of scikit-learn.
+    file = distribution("nilearn").locate_file("nilearn/plotting/glass_brain.py")
+    plot_brain_schematics = runpy.run_path(str(file))["plot_brain_schematics"]
     patches: list[PathPatch] = []
     # Real axes would take seconds to find the extent of every stroke.
     recorder = SimpleNamespace(

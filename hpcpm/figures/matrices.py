@@ -12,24 +12,9 @@ from matplotlib.ticker import MaxNLocator
 
 from hpcpm.errors import InputError
 from hpcpm.figures import style
-from hpcpm.figures.rows import (
-    RHO,
-    SIGNS,
-    USUAL_CONSENSUS,
-    Outcome,
-    Source,
-    choice,
-    rows_of,
-    tables_of,
-)
+from hpcpm.figures.rows import SIGNS, USUAL_CONSENSUS, Outcome, Source, choice, rows_of, tables_of
 from hpcpm.figures.style import BLUE, INK, VERMILION, StyledFigure, styled, wrapped
-
-CRITERION_NAMES = {
-    "iaic": "iAIC",
-    "ibic": "iBIC",
-    "iaic_sampled": "sampled iAIC",
-    "ibic_sampled": "sampled iBIC",
-}
+from hpcpm.figures.words import CRITERION_NAMES, RHO
 
 _WARM, _COOL = ["#f5f5f5", VERMILION, "#7a2e00"], ["#f5f5f5", BLUE, "#003556"]
 _POSITIVE, _NEGATIVE, _SIGNED = (

@@ -5,8 +5,9 @@ import itertools
 import pandas as pd
 
 from hpcpm.figures import style
-from hpcpm.figures.rows import Source, choice, rows_of, score_text, tables_of, when
+from hpcpm.figures.rows import Source, choice, rows_of, tables_of
 from hpcpm.figures.style import StyledFigure, styled, wrapped
+from hpcpm.figures.words import score_text, when
 
 _COLOURS = (style.BLUE, style.VERMILION, style.INK, style.SKY)
 _MARKERS = "os^Dv"

@@ -9,20 +9,16 @@ from matplotlib.axes import Axes
 from hpcpm.errors import InputError
 from hpcpm.figures import style
 from hpcpm.figures.rows import (
-    RHO,
-    SCORE_NAMES,
     Outcome,
     Source,
     choice,
     level_column,
-    p_text,
     rows_of,
     score_column,
-    score_text,
     tables_of,
-    when,
 )
 from hpcpm.figures.style import INK, NETWORK_COLOURS, PALE, StyledFigure, styled, wrapped
+from hpcpm.figures.words import RHO, SCORE_NAMES, p_text, score_text, when
 
 _AXIS_NAMES = {"rho": f"Spearman's {RHO} of predicted and observed", "auc": "AUC"}
 

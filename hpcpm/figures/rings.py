@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from scipy.optimize import isotonic_regression
 
 from hpcpm.errors import InputError, suggest
 from hpcpm.figures import style
 from hpcpm.figures.lines import draw_edges
-from hpcpm.figures.rows import SIGNS, Outcome, Source, when
+from hpcpm.figures.rows import SIGNS, Outcome, Source
 from hpcpm.figures.style import GREY, NETWORK_COLOURS, StyledFigure, styled, wrapped
+from hpcpm.figures.words import when
 
 # From the top of the circle, as in BioImage Suite. Other lobes follow in the atlas's order.
 _LOBES = (
@@ -145,4 +145,6 @@ def _apart(heights: np.ndarray) -> np.ndarray:
     room = _LINE_HEIGHT * np.arange(len(heights))
     if not len(heights):
         return heights
-    return np.clip(isotonic_regression(heights - room).x, -1.28, 1.22 - room[-1]) + room
+    # Halfway between pushing every crowded label up, and pushing every one down.
+    up, down = np.maximum.accumulate(heights - room), np.minimum.accumulate((heights - room)[::-1])
+    return np.clip((up + down[::-1]) / 2, -1.28, 1.22 - room[-1]) + room

@@ -1,4 +1,4 @@
-"""Finding the rows that a figure draws, and writing their numbers as the page does."""
+"""Finding the rows that a figure draws."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ import pandas as pd
 
 from hpcpm import tabulation
 from hpcpm.errors import InputError, listing, suggest
+from hpcpm.figures.words import when
 from hpcpm.store.reading import Result
 
 Tables = Mapping[str, pd.DataFrame]
@@ -15,8 +16,6 @@ Source = Result | Tables
 SIGNS = ("positive", "negative")
 #: The paper shows the edges that are in this percentage of the fits.
 USUAL_CONSENSUS = 90
-RHO = "\N{GREEK SMALL LETTER RHO}"
-SCORE_NAMES = {"rho": RHO, "auc": "AUC"}
 
 _LEVELS = ("threshold", "sparsity")
 
@@ -87,20 +86,3 @@ class Outcome:
 def factors_of(stays: pd.DataFrame) -> list[str]:
     """The columns that split a two-step result's summaries into cells."""
     return [name for name in stays.loc[:, :"rewarded"].columns[:-1] if name != "model"]
-
-
-def p_text(p: float) -> str:
-    """Three decimals, and more where those would round to 0, or down to 0.05."""
-    return f"{p:.2g}" if p < 0.0005 else f"{p:.5g}" if 0.05 < p < 0.0505 else f"{p:.3f}"
-
-
-def score_text(score: float) -> str:
-    return f"{score:z.3f}"
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{when(count != 1, 's')}"
-
-
-def when(condition: object, words: str) -> str:
-    return words if condition else ""

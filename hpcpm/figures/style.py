@@ -6,32 +6,31 @@ import math
 import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any, ParamSpec
 
 import matplotlib.style
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from hpcpm.console import say
+from hpcpm.figures.fonts import USUAL_FONT, families_for
 
 Arguments = ParamSpec("Arguments")
 
 #: A journal's two columns, in inches.
 WIDTH = 7.2
+DPI = 300
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 VERMILION, BLUE, SKY = "#d55e00", "#0072b2", "#56b4e9"
 INK, GREY, PALE = "#222222", "#777777", "#cccccc"
 NETWORK_COLOURS = {"positive": VERMILION, "negative": BLUE, "combined": "#555555"}
 SMALL = 7
 
-_FONT = "DejaVu Sans"
 _MOST_VECTOR_POINTS = 1500
 _SETTINGS = {
-    "font.sans-serif": [_FONT, "Arial"],
+    "font.sans-serif": [USUAL_FONT, "Arial"],
     "font.size": 8,
     "axes.titlesize": 8,
     "figure.titlesize": 9,
@@ -50,7 +49,7 @@ _SETTINGS = {
     "lines.linewidth": 1,
     "lines.markersize": 4,
     "text.parse_math": False,  # a name with two dollar signs is not a formula
-    "savefig.dpi": 300,
+    "savefig.dpi": DPI,
     "svg.fonttype": "none",
     "svg.hashsalt": "hpcpm",
     "pdf.fonttype": 42,
@@ -92,39 +91,13 @@ def styled(draw: Callable[Arguments, StyledFigure]) -> Callable[Arguments, Style
         with _settings():
             figure = draw(*arguments, **keywords)
             texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
-            if families := _families_for({c for text in texts for c in text.get_text()}):
+            if families := families_for({c for text in texts for c in text.get_text()}):
                 for text in texts:
                     # Few such fonts have a bold face, and matplotlib complains of that.
-                    text.set(fontfamily=[_FONT, *families, "sans-serif"], fontweight="normal")
+                    text.set(fontfamily=[USUAL_FONT, *families, "sans-serif"], fontweight="normal")
         return figure
 
     return build
-
-
-def _families_for(characters: set[str]) -> list[str]:
-    usual = font_manager.get_font(font_manager.findfont(_FONT))
-    lacking = frozenset(c for c in characters - {"\n"} if not usual.get_char_index(ord(c)))
-    return _installed_families(lacking) if lacking else []
-
-
-@functools.cache
-def _installed_families(characters: frozenset[str]) -> list[str]:
-    families = []
-    # The files are searched, since matplotlib's own list lacks fonts installed after it was made.
-    for file in sorted(font_manager.findSystemFonts(), key=lambda file: ("Sans" not in file, file)):
-        with suppress(OSError, RuntimeError):  # a broken font, or one of bitmaps
-            font = font_manager.get_font(file)
-            if found := {c for c in characters if font.get_char_index(ord(c))}:
-                font_manager.fontManager.addfont(file)
-                families.append(font.family_name)
-                characters -= found
-        if not characters:
-            return families
-    say(
-        f"No font here has {''.join(sorted(characters))}, so PNG figures show boxes for them. "
-        "The page and the SVG files are right. For Chinese, install Noto Sans CJK."
-    )
-    return families
 
 
 def wrapped(value: Any, width: int = 24, lines: int = 3) -> str:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcpm.figures.matrices import CRITERION_NAMES
-from hpcpm.figures.rows import RHO, p_text, score_text
+from hpcpm.figures.words import CRITERION_NAMES, RHO, p_text, score_text
 
 MOST_ROWS = 300
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hpcpm.figures.rows import RHO, counted, when
+from hpcpm.figures.words import RHO, counted, when
 from hpcpm.reporting.page import Page, in_words
 from hpcpm.reporting.privacy import filter_sentence
 

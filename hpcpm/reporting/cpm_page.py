@@ -5,18 +5,8 @@ from typing import Any
 import pandas as pd
 
 from hpcpm import figures
-from hpcpm.figures.rows import (
-    RHO,
-    SCORE_NAMES,
-    USUAL_CONSENSUS,
-    Outcome,
-    level_column,
-    p_text,
-    rows_of,
-    score_column,
-    score_text,
-    when,
-)
+from hpcpm.figures.rows import USUAL_CONSENSUS, Outcome, level_column, rows_of, score_column
+from hpcpm.figures.words import RHO, SCORE_NAMES, p_text, score_text, when
 from hpcpm.reporting.cpm_methods import cpm_methods, scoring_confounds, validate_methods
 from hpcpm.reporting.exports import file_name, write_masks
 from hpcpm.reporting.page import ALPHA, Page, in_words, too_few_permutations

@@ -1,9 +1,6 @@
 """A page under construction. Each figure is saved as it is added, so that few are held at once."""
 
 import base64
-import io
-import re
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,13 +13,12 @@ import xarray as xr
 from hpcpm.errors import InputError
 from hpcpm.figures.style import StyledFigure
 from hpcpm.reporting.cells import MOST_ROWS, shown
+from hpcpm.reporting.drawings import Drawings
 from hpcpm.reporting.references import REFERENCES, Reference
 
 #: The level at which a page calls a corrected p-value evidence.
 ALPHA = 0.05
 _PIXELS_IN_AN_INCH = 125
-# matplotlib writes paths to a millionth of a point. A hundredth saves a third of the page.
-_OUTLINE, _DECIMALS = re.compile(rb'<path d="[^"]*"'), re.compile(rb"(\.\d\d)\d+")
 
 
 @dataclass
@@ -32,8 +28,10 @@ class Section:
 
 
 class Page:
-    def __init__(self, result: xr.DataTree, tables: dict[str, pd.DataFrame], files: Path) -> None:
-        self.result, self.tables, self.files = result, tables, files
+    def __init__(
+        self, result: xr.DataTree, tables: dict[str, pd.DataFrame], files: Path, drawings: Drawings
+    ) -> None:
+        self.result, self.tables, self.files, self._drawings = result, tables, files, drawings
         self.options: dict[str, Any] = result.attrs["options"]
         self.title = ""
         self._sections: list[Section] = []
@@ -90,17 +88,9 @@ class Page:
         except InputError as reason:
             self.note(str(reason))
             return
-        (folder := self.files / "figures").mkdir(exist_ok=True)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the figure has said so, once
-            figure.fix_layout()
-            figure.savefig(drawing := io.BytesIO(), format="svg", metadata={"Date": None})
-            figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
-        vector = _OUTLINE.sub(lambda path: _DECIMALS.sub(rb"\1", path[0]), drawing.getvalue())
-        (folder / f"{name}.svg").write_bytes(vector)
         width, height = (figure.get_size_inches() * _PIXELS_IN_AN_INCH).round().astype(int)
         # As an image, a drawing can neither clash with another's ids nor run anything.
-        image = base64.b64encode(vector).decode()
+        image = base64.b64encode(self._drawings.save(name, figure)).decode()
         self._add("figure", name=name, caption=caption, image=image, width=width, height=height)
 
     def html(self, signature: str) -> str:

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from hpcpm import figures
-from hpcpm.figures.matrices import CRITERION_NAMES
-from hpcpm.figures.rows import rows_of, score_text, when
+from hpcpm.figures.rows import rows_of
+from hpcpm.figures.words import CRITERION_NAMES, score_text, when
 from hpcpm.reporting.exports import file_name
 from hpcpm.reporting.page import Page, in_words
 from hpcpm.reporting.twostep_methods import power_methods, recover_methods

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from hpcpm import figures
-from hpcpm.figures.rows import RHO, counted, factors_of, when
+from hpcpm.figures.rows import factors_of
+from hpcpm.figures.words import RHO, counted, when
 from hpcpm.reporting.page import Page
 from hpcpm.reporting.privacy import filter_sentence
 
@@ -17,11 +20,12 @@ def describe_page(page: Page) -> None:
 
 def _phenotypes(page: Page) -> None:
     page.title = "The sample"
-    # An extreme is one person's value, and in a second column of ids it would be their id.
-    demographics = page.tables["demographics"].drop(columns=["minimum", "maximum"])
-    demographics = demographics[demographics["variable"] != "subject_column"]
+    demographics = _without_ids(page.tables["demographics"])
     is_lone = demographics["subjects"] < 2
-    page.table("demographics", "Numeric columns, overall and by group.", demographics[~is_lone])
+    caption = "Numeric columns, overall and by group." + when(
+        demographics["median"].isna().any(), " A median that could be someone's id is left blank."
+    )
+    page.table("demographics", caption, demographics[~is_lone])
     if is_lone.any():
         page.note(_LONE)
     page.table("categories", "Columns that hold a few categories.")
@@ -35,6 +39,17 @@ def _phenotypes(page: Page) -> None:
         page.section("Normality")
     page.table("normality", "The distance from a normal distribution. A small p says it isn't one.")
     page.methods(_phenotype_methods(page))
+
+
+def _without_ids(demographics: pd.DataFrame) -> pd.DataFrame:
+    """An extreme or a median is one person's value. In a second column of ids, it is their id."""
+    overall = demographics[demographics["by"] == ""].set_index("variable")
+    is_whole = (overall[["minimum", "maximum"]] % 1 == 0).all(axis=1)
+    could_all_differ = overall["maximum"] - overall["minimum"] + 1 >= overall["subjects"]
+    could_be_ids = demographics["variable"].isin(overall.index[is_whole & could_all_differ])
+    median = demographics["median"].mask(could_be_ids)
+    shown = demographics.assign(median=median).drop(columns=["minimum", "maximum"])
+    return shown[shown["variable"] != "subject_column"]
 
 
 def _phenotype_methods(page: Page) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from hpcpm.figures.rows import counted, when
+from hpcpm.figures.words import counted, when
 from hpcpm.reporting.page import Page, in_words
 from hpcpm.reporting.privacy import filter_sentence, shareable_reasons
 

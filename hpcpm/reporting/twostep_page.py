@@ -3,8 +3,8 @@
 import pandas as pd
 
 from hpcpm import figures
-from hpcpm.figures.matrices import CRITERION_NAMES
-from hpcpm.figures.rows import counted, factors_of, p_text, rows_of, when
+from hpcpm.figures.rows import factors_of, rows_of
+from hpcpm.figures.words import CRITERION_NAMES, counted, p_text, when
 from hpcpm.reporting.cells import cell_text
 from hpcpm.reporting.page import ALPHA, Page, in_words, too_few_permutations
 from hpcpm.reporting.privacy import selection_sentence, shareable_reasons
@@ -73,7 +73,9 @@ def _findings(page: Page, effects: pd.DataFrame) -> str:
         for _, row in found.head(_MOST_EFFECTS_IN_WORDS).iterrows()
     ]
     words += ["others in the table"] * (len(found) > len(words))
-    return f"There was an effect of {in_words(words)}."
+    terms = effects["term"].nunique()
+    caveat = f" Each of the {terms} terms was tested on its own, with no correction between them."
+    return f"There was an effect of {in_words(words)}.{when(terms > 1, caveat)}"
 
 
 def _answer(page: Page, best: str) -> None:

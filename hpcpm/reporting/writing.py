@@ -79,12 +79,14 @@ def _signature(result: xr.DataTree) -> str:
 
 
 def _build(result: xr.DataTree, folder: Path) -> str:
+    from hpcpm.reporting.drawings import Drawings
     from hpcpm.reporting.exports import write_tables
     from hpcpm.reporting.page import Page
     from hpcpm.reporting.rerun import add_rerun
 
-    page, kind = Page(result, tables(result), folder), result.attrs["kind"]
-    write_tables(page.tables, folder / "tables")
-    getattr(import_module(f"hpcpm.reporting.{_MODULES[kind]}"), f"{kind}_page")(page)
+    with Drawings(folder / "figures") as drawings:
+        page, kind = Page(result, tables(result), folder, drawings), result.attrs["kind"]
+        write_tables(page.tables, folder / "tables")
+        getattr(import_module(f"hpcpm.reporting.{_MODULES[kind]}"), f"{kind}_page")(page)
     add_rerun(page)
     return page.html(_signature(result))

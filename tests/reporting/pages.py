@@ -10,7 +10,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.text import Text
 
 import hpcpm
-from hpcpm.figures.style import StyledFigure
+from hpcpm.reporting.drawings import Drawings
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -86,18 +86,21 @@ def collisions(figure, draw):
     faults = []
     with mock.patch.object(Text, "draw", record):
         draw()
+    assert boxes, "No label was drawn in pixels."
     pairs = itertools.combinations(boxes, 2)
     return faults + [f"{a!r} meets {b!r}" for (a, one), (b, other) in pairs if one.overlaps(other)]
 
 
 def written(result, page):
     """Write a report, and fail if the labels of any of its figures collide."""
-    faults, save = [], StyledFigure.savefig
+    faults, save = [], Drawings.save
 
-    def checked(figure, *arguments, **keywords):
-        faults.extend(collisions(figure, lambda: save(figure, *arguments, **keywords)))
+    def checked(drawings, name, figure):
+        saved = []
+        faults.extend(collisions(figure, lambda: saved.append(save(drawings, name, figure))))
+        return saved[0]
 
-    with mock.patch.object(StyledFigure, "savefig", checked):
+    with mock.patch.object(Drawings, "save", checked):
         path = hpcpm.report(result, page)
     assert not faults
     return Report(path)

@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 import hpcpm
 from hpcpm import figures
 from hpcpm.figures import style
-from hpcpm.figures.rows import p_text
+from hpcpm.figures.words import p_text
 from tests.reporting.pages import collisions, quick_cpm
 
 # Node numbers: left prefrontal to right occipital, and two on the left.
@@ -75,7 +75,7 @@ def test_a_planted_edge_joins_the_right_places_in_the_glass_brains(planted):
         for axes, shown, ends in zip(row, ("yz", "xz", "xy"), ("PA", "LR", "LR"), strict=True):
             places = NODES.loc[np.subtract(nodes, 1), list(shown)].to_numpy()
             np.testing.assert_array_equal(edges_in(axes, sign), [places])
-            np.testing.assert_array_equal(axes.collections[0].get_offsets(), places)
+            np.testing.assert_array_equal(axes.lines[0].get_xydata(), places)
             assert x_of(axes, ends[0]) < x_of(axes, ends[1]) and not axes.xaxis_inverted()
 
 
@@ -102,7 +102,8 @@ def test_nodes_are_sized_by_degree(client):
     result = quick_cpm(hpcpm.simulate_connectomes(100, 30, effect=0.5), permutations=0)
     edges = hpcpm.tables(result)["consensus_edges"].query("network == 'positive' & consensus >= 90")
     degrees = pd.concat([edges["node_1"], edges["node_2"]]).value_counts().to_numpy()
-    areas = figures.glass_brains(result).axes[0].collections[0].get_sizes()
+    markers = figures.glass_brains(result).axes[0].lines
+    areas = np.array([nodes.get_markersize() ** 2 for nodes in markers for _ in nodes.get_xdata()])
     assert np.ptp(degrees) > 0
     np.testing.assert_allclose(areas / areas[0], degrees / degrees[0])
 

@@ -89,6 +89,18 @@ def test_groups_of_one_subject_are_not_described(tmp_path):
     assert f"'{ids(1)[0]}" in cells(report.files / "tables/stays.csv")
 
 
+def test_the_median_of_an_unrecognised_column_of_ids_is_not_shown(tmp_path):
+    records = 7_654_001.0 + np.arange(41) ** 2
+    columns = {"record": ("subject", records), "items": ("subject", np.arange(41.0) % 7)}
+    data = hpcpm.simulate_connectomes(41, 5).assign(columns)
+    result = hpcpm.describe(data, columns=list(columns))
+    report = written(result, tmp_path / "page.html")
+    medians = {row[0]: row[-1] for row in report.table("demographics") if row[2] == "all"}
+    assert medians["record"] == "" and float(medians["items"]) == 3
+    assert not [id_ for id_ in records if f"{id_:,.0f}" in report.everything]
+    assert records[20] in hpcpm.tables(result)["demographics"]["median"].values
+
+
 @pytest.mark.parametrize(
     "where", ["age > 18", "site == 'NYU' and `mean fd` <= 0.2", "(18 <= age < 65) & (sex == 1)"]
 )
@@ -143,6 +155,6 @@ def test_chinese_is_drawn_in_a_font_that_has_it():
 
 
 def test_a_character_that_no_font_has_is_named(capsys, monkeypatch):
-    monkeypatch.setattr(style.font_manager, "findSystemFonts", list)
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
     style.styled(style.new_figure)(1, "龘")
     assert "No font here has 龘" in capsys.readouterr().err

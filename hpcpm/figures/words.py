@@ -1,0 +1,27 @@
+"""Numbers and names, written the same way in the figures and on the page."""
+
+RHO = "\N{GREEK SMALL LETTER RHO}"
+SCORE_NAMES = {"rho": RHO, "auc": "AUC"}
+CRITERION_NAMES = {
+    "iaic": "iAIC",
+    "ibic": "iBIC",
+    "iaic_sampled": "sampled iAIC",
+    "ibic_sampled": "sampled iBIC",
+}
+
+
+def p_text(p: float) -> str:
+    """Three decimals, and more where those would round to 0, or down to 0.05."""
+    return f"{p:.2g}" if p < 0.0005 else f"{p:.5g}" if 0.05 < p < 0.0505 else f"{p:.3f}"
+
+
+def score_text(score: float) -> str:
+    return f"{score:z.3f}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{when(count != 1, 's')}"
+
+
+def when(condition: object, words: str) -> str:
+    return words if condition else ""
