@@ -17,8 +17,6 @@ from pydantic import (
 
 from hpcpm.errors import InputError, suggest
 
-_TIME_UNITS = (("seconds", 1, 120), ("minutes", 60, 7200), ("hours", 3600, np.inf))
-
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | float | int) else value
@@ -52,15 +50,6 @@ class Estimate:
     work: str
     cpu_seconds: float | None = None
     worker_bytes: float | None = None
-
-    def __str__(self) -> str:
-        parts = [self.work.rstrip(".")]
-        if (seconds := self.cpu_seconds) is not None:
-            unit, size = next((unit, size) for unit, size, most in _TIME_UNITS if seconds < most)
-            parts.append(f"about {max(seconds / size, 1):,.0f} CPU-{unit}")
-        if self.worker_bytes is not None:
-            parts.append(f"about {self.worker_bytes / 2**30:.1f} GiB for each worker")
-        return "; ".join(parts)
 
 
 class Settings(BaseModel):

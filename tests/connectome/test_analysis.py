@@ -52,7 +52,7 @@ def test_a_stored_result_is_the_returned_one_and_guards_itself(store, tmp_path):
     stored = hpcpm.cpm(store, **keywords)
     assert_same_tables(keywords["out"], hpcpm.cpm(store, "a", **QUICK))
     assert hpcpm.cpm(hpcpm.load(store), block_size=2, **keywords).identical(stored)
-    assert str(CpmOptions.parse({"data": store, **keywords}).check()) == "finished already"
+    assert CpmOptions.parse({"data": store, **keywords}).check().work == "finished already"
     with pytest.raises(hpcpm.InputError, match=r"threshold was \[0.05\] and is now \[0.02\]"):
         hpcpm.cpm(store, **keywords | {"threshold": 0.02})
     for name, cause in (("a", "column a"), ("connectivity", "connectivity")):
