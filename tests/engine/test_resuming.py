@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -29,7 +30,10 @@ def contents(folder):
 
 def test_sigkill_between_changes_to_the_disk_costs_only_the_blocks_in_flight(tmp_path):
     command = [sys.executable, "-m", "tests.engine.kill_everywhere", tmp_path, "3"]
-    finished = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+    environment = os.environ | {"TMPDIR": str(tmp_path)}  # a killed run can't tidy up
+    finished = subprocess.run(
+        command, cwd=REPOSITORY, env=environment, capture_output=True, text=True
+    )
     assert finished.returncode == 0, finished.stderr[-3000:]
     assert int(finished.stdout) > 40
 
