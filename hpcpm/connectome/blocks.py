@@ -8,7 +8,6 @@ import numpy as np
 
 from hpcpm.connectome.crossvalidation import FOLDS_AT_ONCE, Repeat
 from hpcpm.connectome.edge_tests import edge_statistics
-from hpcpm.connectome.scoring import score_given
 from hpcpm.connectome.study import Plan
 from hpcpm.errors import InputError
 from hpcpm.store.edges import CHUNK_EDGES
@@ -119,7 +118,8 @@ def _scores(plan: Plan, repeat: Repeat, real: slice) -> Arrays:
     arrays = {"score": score}
     if real.stop:
         arrays["accuracy"], arrays["fold_accuracy"] = repeat.accuracy(plan.sample.binary, real)
-        arrays["fold_score"], arrays["fold_edges"] = fold_score[:, real], repeat.edges[:, real]
+        arrays["fold_score"] = fold_score[:, real]
+        arrays["fold_edges"] = np.stack([fold.edges[real] for fold in repeat.folds])
     return arrays
 
 
@@ -133,14 +133,9 @@ def score_block(plans: Sequence[Plan], block: Block) -> Arrays:
         repeat = problem.cross_validate(plan.folds(number), number, counted=real.stop)
         arrays = _scores(plan, repeat, real)
         if plan.controls:
-            given = [
-                score_given(covariates, repeat.predicted, repeat.observed, repeat.tests)
-                for covariates in plan.controls.values()
-            ]
-            arrays["control"] = np.stack([repeat.with_no_edge_at(0, rho) for rho in given], -1)
+            arrays["control"] = np.stack(list(map(repeat.score_given, plan.controls.values())), -1)
         if real.stop:
-            arrays["predicted"] = repeat.predicted[real].copy()
-            arrays["observed"] = repeat.observed[real, 0, 0].copy()
+            arrays["predicted"], arrays["observed"] = repeat.by_subject(real)
             arrays["chosen_level"] = repeat.chosen_level[:, real]
         times_selected = times_selected + repeat.times_selected
         parts.append(arrays)

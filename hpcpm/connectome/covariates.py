@@ -65,8 +65,8 @@ class Covariates:
         design = self.design(training)
         design = np.vstack([_standardised(design, design[:, training]), np.ones(len(training))])
         to_weights = np.linalg.pinv(design * training, rcond=_COLLINEAR)
-        rows = values.reshape(-1, len(training))
-        return (rows - (rows @ to_weights) @ design).reshape(values.shape)
+        rows = values.reshape(-1, values.shape[-1])[:, : len(training)]  # without any padding
+        return (rows - (rows @ to_weights) @ design).reshape(*values.shape[:-1], len(training))
 
 
 def _standardised(design: np.ndarray, reference: np.ndarray) -> np.ndarray:

@@ -10,11 +10,13 @@ from hpcpm.connectome import scoring
 from hpcpm.connectome.covariates import Covariates
 from hpcpm.connectome.cutoffs import all_correlations, critical_r, top_cutoffs
 from hpcpm.connectome.folds import Split, deal_folds, splits_of
-from hpcpm.connectome.models import NETWORKS, Linear, fit_ridge, fit_strengths
-from hpcpm.connectome.selection import Selector, by_edge, in_tiles, selected_at
+from hpcpm.connectome.models import NETWORKS, Linear, fit_strengths
+from hpcpm.connectome.ridge import fit_ridge
+from hpcpm.connectome.selection import Selector
 from hpcpm.connectome.slabs import Slab, slabs_by_fold
 from hpcpm.connectome.strengths import Strengths
 from hpcpm.connectome.training import Scores, Training, whole_sample_scores
+from hpcpm.connectome.verdicts import by_edge, in_tiles, selected_at
 
 #: Folds that share one pass over the edges.
 FOLDS_AT_ONCE = 10
@@ -39,34 +41,55 @@ class Method:
         return 1 if self.inner_folds else len(self.top_counts or self.thresholds)
 
 
-class Repeat(NamedTuple):
-    """One repeat's out-of-fold results. Subjects in no test fold hold NaN."""
+class Tested(NamedTuple):
+    """One fold's test subjects. Arrays end in their axis."""
 
-    tests: list[np.ndarray]
+    subjects: np.ndarray
     predicted: np.ndarray  # (column, level, network, subject); log odds for a binary outcome
     observed: np.ndarray  # (column, 1, 1, subject), without the confounds
-    base_rate: np.ndarray  # the same shape: the training mean of the subject's fold
-    edges: np.ndarray  # (fold, column, level, network)
+    base_rate: np.ndarray  # (column, 1, 1, 1): the mean in training
+    edges: np.ndarray  # (column, level, network)
+
+
+class Repeat(NamedTuple):
+    """One repeat's out-of-fold results."""
+
+    folds: list[Tested]
     chosen_level: np.ndarray  # (fold, column), by the inner CV
     times_selected: np.ndarray  # (counted column, level, sign, edge)
-
-    def with_no_edge_at(self, chance: float, score: np.ndarray) -> np.ndarray:
-        """Pooled training means run against the outcome, but an empty model predicts nothing."""
-        return np.where(self.edges.any(axis=0), score, chance)
 
     def score(self, binary: bool) -> tuple[np.ndarray, np.ndarray]:
         """rho or AUC: the repeat's, and each fold's."""
         measure, chance = (scoring.auc, 0.5) if binary else (scoring.rho, 0.0)
-        score, by_fold = scoring.score_repeat(measure, self.predicted, self.observed, self.tests)
-        return self.with_no_edge_at(chance, score), by_fold
+        _, predicted, observed, *_ = zip(*self.folds, strict=True)
+        score, by_fold = scoring.score_repeat(measure, predicted, observed)
+        return self._with_no_edge_at(chance, score), by_fold
+
+    def score_given(self, covariates: Covariates) -> np.ndarray:
+        tests, predicted, observed, *_ = zip(*self.folds, strict=True)
+        return self._with_no_edge_at(0, scoring.score_given(covariates, predicted, observed, tests))
+
+    def _with_no_edge_at(self, chance: float, score: np.ndarray) -> np.ndarray:
+        """Pooled training means run against the outcome, but an empty model predicts nothing."""
+        return np.where(sum(fold.edges for fold in self.folds), score, chance)
 
     def accuracy(self, binary: bool, columns: slice) -> tuple[np.ndarray, np.ndarray]:
         """r2 or balanced accuracy: the repeat's, and each fold's."""
-        predicted, observed = self.predicted[columns], self.observed[columns]
+        observed = [fold.observed[columns] for fold in self.folds]
         if not binary:
-            return scoring.score_repeat(scoring.r2, predicted, observed, self.tests)
-        called = scoring.call_cases(predicted, self.base_rate[columns])
-        return scoring.score_repeat(scoring.balanced_accuracy, called, observed, self.tests)
+            predicted = [fold.predicted[columns] for fold in self.folds]
+            return scoring.score_repeat(scoring.r2, predicted, observed)
+        called = [
+            scoring.call_cases(f.predicted[columns], f.base_rate[columns]) for f in self.folds
+        ]
+        return scoring.score_repeat(scoring.balanced_accuracy, called, observed)
+
+    def by_subject(self, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Predicted (column, level, network, subject) and observed (column, subject)."""
+        order = np.argsort(np.concatenate([fold.subjects for fold in self.folds]))
+        predicted = np.concatenate([fold.predicted[columns] for fold in self.folds], axis=-1)
+        observed = np.concatenate([fold.observed[columns, 0, 0] for fold in self.folds], axis=-1)
+        return predicted[..., order], observed[..., order]
 
 
 @dataclass(frozen=True)
@@ -86,36 +109,36 @@ class Problem:
     def cross_validate(self, fold_of: np.ndarray, repeat: int, counted: int = 0) -> Repeat:
         """Run a repeat, and count each edge's selections in the first ``counted`` columns."""
         splits, levels = splits_of(fold_of), self.method.levels
-        columns, subjects = self.outcomes.shape
-        result = Repeat(
-            [split.test for split in splits],
-            np.full((columns, levels, len(NETWORKS), subjects), np.nan),
-            np.full((columns, 1, 1, subjects), np.nan),
-            np.full((columns, 1, 1, subjects), np.nan),
-            np.zeros((len(splits), columns, levels, len(NETWORKS)), np.int64),
-            np.zeros((len(splits), columns), np.int64),
-            np.zeros((counted, levels, 2, self.edge_count), np.uint32),
-        )
+        kept = len(self.outcomes) if self.method.model == "ridge" else counted
         scores = whole_sample_scores(self.outcomes, self.method.ranked)
+        times_selected = np.zeros((counted, levels, 2, self.edge_count), np.uint32)
+        tested, chosen_levels = [], []
         for first in range(0, len(splits), FOLDS_AT_ONCE):
-            folds = range(first, min(first + FOLDS_AT_ONCE, len(splits)))
-            some = splits[first : folds.stop]
-            keys = [(repeat, fold) for fold in folds]
-            cutoffs, result.chosen_level[folds] = self.cutoffs(scores, some, keys)
-            kept = columns if self.method.model == "ridge" else counted
+            some = splits[first : first + FOLDS_AT_ONCE]
+            keys = [(repeat, first + place) for place in range(len(some))]
+            cutoffs, chosen = self.cutoffs(scores, some, keys)
+            chosen_levels.append(chosen)
             strengths, verdicts = self.select(scores, some, cutoffs, kept)
-            result.times_selected[...] += selected_at(verdicts[:counted], levels).sum(1, np.uint32)
-            for place, (training, test) in enumerate(some):
-                signed = strengths.edge_counts(place)
-                result.edges[folds[place]] = np.dstack([signed, signed.sum(axis=-1)])
-                outcomes = self.confounds.remove(self.outcomes, training)
-                fits = self.fit(strengths.of(place), verdicts[:, place], outcomes, training)
-                for where, model, predictors in fits:
-                    result.predicted[where][..., test] = model.predict(predictors[..., test])
-                result.observed[:, 0, 0, test] = outcomes[:, test]
-                result.base_rate[:, 0, 0, test] = (outcomes @ training / training.sum())[:, None]
+            times_selected += selected_at(verdicts[:, :counted], levels).sum(0, np.uint32)
+            for fold, split in enumerate(some):
+                signed = strengths.edge_counts(fold)
+                edges = np.dstack([signed, signed.sum(axis=-1)])
+                tested.append(self._test(split, strengths.of(fold), verdicts[fold], edges))
             del strengths  # or the next folds' would be held beside them
-        return result
+        return Repeat(tested, np.concatenate(chosen_levels), times_selected)
+
+    def _test(
+        self, split: Split, strengths: np.ndarray, verdicts: np.ndarray, edges: np.ndarray
+    ) -> Tested:
+        training, test = split
+        outcomes = self.confounds.remove(self.outcomes, training)
+        predicted = np.empty((*edges.shape, len(test)))
+        for where, model, predictors in self.fit(strengths, verdicts, outcomes, training):
+            predicted[where] = model.predict(predictors.take(test, axis=-1))
+        observed, base_rate = outcomes.take(test, axis=-1), outcomes @ training / training.sum()
+        return Tested(
+            test, predicted, observed[:, None, None], base_rate.reshape(-1, 1, 1, 1), edges
+        )
 
     def cutoffs(
         self, scores: Scores, splits: Sequence[Split], keys: Sequence[tuple[int, ...]]
@@ -151,21 +174,21 @@ class Problem:
     def select(
         self, scores: Scores, splits: Sequence[Split], cutoffs: np.ndarray, kept: int
     ) -> tuple[Strengths, np.ndarray]:
-        """The strengths, and the first ``kept`` columns' verdicts (column, fold, edge)."""
+        """The strengths, and the first ``kept`` columns' verdicts (fold, column, edge)."""
         ranked = self.method.ranked
         strengths = Strengths(
             len(splits), len(self.outcomes), self.method.levels, len(self.families)
         )
-        record = np.zeros((kept, len(splits), self.edge_count), np.uint8)
+        record = np.zeros((len(splits), kept, self.edge_count), np.uint8)
         selectors: dict[tuple[int, int], Selector] = {}
         for slab, folds in slabs_by_fold(self.slabs, splits, ranked):
             if (key := (folds.start, folds.stop)) not in selectors:
                 selectors[key] = Selector(Training(splits[folds], self.confounds, ranked), scores)
             verdicts = selectors[key].select(slab.scores, cutoffs[folds])
             if self.allowed is not None:
-                verdicts *= in_tiles(self.allowed[:, None, slab.edges])
+                verdicts *= in_tiles(self.allowed[None, :, slab.edges])
             strengths.add(slab.values, verdicts, folds.start)
-            record[:, folds, slab.edges] = by_edge(verdicts[:, :kept], len(slab.edges))
+            record[folds, :, slab.edges] = by_edge(verdicts[:, :, :kept], len(slab.edges))
         return strengths, record
 
     def fit(

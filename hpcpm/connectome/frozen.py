@@ -5,10 +5,10 @@ import numpy as np
 from hpcpm.connectome.crossvalidation import Problem
 from hpcpm.connectome.folds import whole_sample
 from hpcpm.connectome.models import NETWORKS
-from hpcpm.connectome.selection import NEGATIVE, in_tiles, selected_at
 from hpcpm.connectome.slabs import slabs_by_fold
 from hpcpm.connectome.strengths import Strengths
 from hpcpm.connectome.training import whole_sample_scores
+from hpcpm.connectome.verdicts import NEGATIVE, in_tiles, selected_at
 
 CONSENSUS_PERCENTS = (100, 90, 80, 70)
 #: The edges selected in the whole sample, and then each consensus set.
@@ -31,7 +31,7 @@ def freeze(problem: Problem, times_selected: np.ndarray, fits: int) -> dict[str,
     split = whole_sample(subjects)
     scores = whole_sample_scores(problem.outcomes, problem.method.ranked)
     cutoffs, _ = problem.cutoffs(scores, [split], [(0, 0)])
-    sets = [problem.select(scores, [split], cutoffs, outcomes)[1][:, 0]]
+    sets = [problem.select(scores, [split], cutoffs, outcomes)[1][0]]
     for percent in CONSENSUS_PERCENTS:
         positive, negative = np.moveaxis(consensus(times_selected, fits, percent).sum(axis=1), 1, 0)
         sets.append(positive + negative + NEGATIVE * (negative > 0))
@@ -40,7 +40,7 @@ def freeze(problem: Problem, times_selected: np.ndarray, fits: int) -> dict[str,
     strengths, means = Strengths(1, len(verdicts), levels, subjects), np.zeros(problem.edge_count)
     for slab, _ in slabs_by_fold(problem.slabs, [split], problem.method.ranked):
         # An edge with gaps is all zeros in its own slab, so only its filled twin adds anything.
-        strengths.add(slab.values, in_tiles(verdicts[:, None, slab.edges]))
+        strengths.add(slab.values, in_tiles(verdicts[None, :, slab.edges]))
         means[slab.edges] = slab.values.mean(axis=1, dtype=float)
 
     raw = np.tile(problem.outcomes, (len(EDGE_SETS), 1))

@@ -1,4 +1,4 @@
-"""From selected edges to predictions. Every fit is linear in the edges.
+"""From strengths to predictions. Every fit is linear in the edges.
 
 Networks are always in the order positive, negative, combined.
 """
@@ -6,16 +6,20 @@ Networks are always in the order positive, negative, combined.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+
+from hpcpm.compiling import inlined, kernel
 
 NETWORKS = ("positive", "negative", "combined")
-RIDGE_PENALTIES = 10 ** np.arange(-1, 6.1, 0.5)
-# How each network's predictors are made from the two strengths.
-_POSITIVE, _NEGATIVE = np.array([[1.0, 0.0]]), np.array([[0.0, 1.0]])
-_DIFFERENCE, _BOTH = np.array([[1.0, -1.0]]), np.eye(2)
+# How each network's two predictors are made from the two strengths. One that is 0 gets no slope.
+_POSITIVE, _NEGATIVE, _DIFFERENCE, _UNUSED = (1.0, 0.0), (0.0, 1.0), (1.0, -1.0), (0.0, 0.0)
 # Keeps a system solvable when a network has no edge, and is far too small to move a slope.
 _JITTER = 1e-13
-_NEWTON_STEPS, _NEWTON_TOLERANCE = 50, 1e-10
+# Edges were chosen to separate the classes in training, and often do so completely. Without a
+# penalty on the standardised slopes, logistic regression would then have no finite answer.
+_LOGISTIC_PENALTY = 1.0
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 50, 1e-7  # the next step would be about its square
+
+Triple = tuple[float, float, float]
 
 
 class Linear(NamedTuple):
@@ -26,9 +30,8 @@ class Linear(NamedTuple):
 
     def predict(self, predictors: np.ndarray) -> np.ndarray:
         """(..., predictor, subject) to (..., network, subject)"""
-        return self.intercepts[..., None] + np.einsum(
-            "...np,...ps->...ns", self.weights, predictors
-        )
+        predicted = np.einsum("...np,...ps->...ns", self.weights, predictors)
+        return np.add(predicted, self.intercepts[..., None], out=predicted)
 
 
 def fit_strengths(
@@ -43,85 +46,123 @@ def fit_strengths(
     Parameters
     ----------
     strengths : (column, level, sign, subject)
+        It may have padding after the last subject.
     outcomes : (column, subject)
     training : (subject,) bool
     """
-    centred, outcomes = strengths.compress(training, axis=-1), outcomes.compress(training, axis=-1)
-    means = centred.mean(axis=-1)
-    centred -= means[..., None]
-    covariance = np.einsum("clis,cljs->clij", centred, centred) / training.sum()
-    with_outcome = np.einsum("clis,cs->cli", centred, outcomes - outcomes.mean(-1, keepdims=True))
-    intercepts, weights = [], []
-    for recipe in (_POSITIVE, _NEGATIVE, _BOTH if two_slopes else _DIFFERENCE):
-        variances = np.einsum("pi,clij,pj->clp", recipe, covariance, recipe)
-        standardise = recipe / np.sqrt(np.where(variances > 0, variances, np.inf))[..., None]
-        if binary:
-            intercept, slopes = _logistic(standardise @ centred, outcomes[:, None])
-        else:
-            gram = standardise @ covariance @ standardise.mT + _JITTER * np.eye(len(recipe))
-            target = standardise @ with_outcome[..., None] / training.sum()
-            intercept, slopes = outcomes.mean(-1)[:, None], np.linalg.solve(gram, target)[..., 0]
-        weights.append(np.einsum("clp,clpi->cli", slopes, standardise))
-        intercepts.append(intercept - np.sum(weights[-1] * means, axis=-1))
-    return Linear(np.stack(intercepts, axis=-1), np.stack(weights, axis=-2))
+    combined = (_POSITIVE, _NEGATIVE) if two_slopes else (_DIFFERENCE, _UNUSED)
+    recipes = np.array([(_POSITIVE, _UNUSED), (_NEGATIVE, _UNUSED), combined])
+    shape = *strengths.shape[:2], len(NETWORKS)
+    model = Linear(np.empty(shape), np.empty((*shape, 2)))
+    centred, subjects = np.empty((3, training.sum())), np.flatnonzero(training).astype(np.uint32)
+    _fit(strengths, outcomes, subjects, recipes, binary, centred, model)
+    return model
 
 
-def _logistic(predictors: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method, with a unit ridge penalty on the standardised slopes.
+@kernel
+def _fit(
+    strengths: np.ndarray,
+    outcomes: np.ndarray,
+    training: np.ndarray,
+    recipes: np.ndarray,
+    binary: bool,
+    centred: np.ndarray,
+    model: Linear,
+) -> None:
+    up, down, outcome = centred[0], centred[1], centred[2]
+    for column in range(len(strengths)):
+        mean = _centre(outcomes[column], training, outcome)
+        for level in range(strengths.shape[1]):
+            mean_up = _centre(strengths[column, level, 0], training, up)
+            mean_down = _centre(strengths[column, level, 1], training, down)
+            moments = _second_moments(up, down)
+            for network, recipe in enumerate(recipes):
+                one, two = _standardised(recipe[0], moments), _standardised(recipe[1], moments)
+                intercept, first, second = _regress(up, down, outcome, mean, one, two, binary)
+                on_up, on_down = first * one[0] + second * two[0], first * one[1] + second * two[1]
+                model.weights[column, level, network, 0] = on_up
+                model.weights[column, level, network, 1] = on_down
+                intercept -= on_up * mean_up + on_down * mean_down
+                model.intercepts[column, level, network] = intercept
 
-    Edges were chosen to separate the classes in training, and often do so completely. Without
-    the penalty there would then be no finite answer.
-    """
-    design = np.concatenate([np.ones_like(predictors[..., :1, :]), predictors], axis=-2)
-    penalty = np.array([_JITTER] + [1.0] * predictors.shape[-2])
-    coefficients = np.zeros(design.shape[:-1])
-    for _ in range(_NEWTON_STEPS):
-        chance = special.expit(np.einsum("...p,...ps->...s", coefficients, design))
-        gradient = np.einsum("...ps,...s->...p", design, classes - chance) - penalty * coefficients
-        weighted = design * (chance * (1 - chance))[..., None, :]
-        hessian = np.einsum("...ps,...qs->...pq", weighted, design) + np.diag(penalty)
-        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-        coefficients += step
-        if np.abs(step).max() < _NEWTON_TOLERANCE:
+
+@inlined
+def _centre(values: np.ndarray, training: np.ndarray, centred: np.ndarray) -> float:
+    """Fill in the training subjects' values less their mean, and return that mean."""
+    for place in range(len(training)):
+        centred[place] = values[training[place]]
+    total = 0.0
+    for place in range(len(training)):
+        total += centred[place]
+    mean = total / len(training)
+    for place in range(len(training)):
+        centred[place] -= mean
+    return mean
+
+
+@inlined
+def _second_moments(up: np.ndarray, down: np.ndarray) -> Triple:
+    ups = both = downs = 0.0
+    for subject in range(len(up)):
+        ups += up[subject] ** 2
+        both += up[subject] * down[subject]
+        downs += down[subject] ** 2
+    return ups / len(up), both / len(up), downs / len(up)
+
+
+@inlined
+def _standardised(recipe: np.ndarray, moments: Triple) -> tuple[float, float]:
+    up, down = recipe[0], recipe[1]
+    variance = up * up * moments[0] + 2 * up * down * moments[1] + down * down * moments[2]
+    scale = 1 / np.sqrt(variance) if variance > 0 else 0.0
+    return up * scale, down * scale
+
+
+@inlined
+def _regress(
+    up: np.ndarray,
+    down: np.ndarray,
+    outcome: np.ndarray,
+    mean: float,
+    one: tuple[float, float],
+    two: tuple[float, float],
+    binary: bool,
+) -> Triple:
+    """The intercept and two slopes, by Newton's method. Least squares needs only one step."""
+    penalty = _LOGISTIC_PENALTY if binary else _JITTER * len(outcome)
+    intercept, first, second = 0.0 if binary else mean, 0.0, 0.0
+    for _ in range(_NEWTON_STEPS if binary else 1):
+        # The gradient and the Hessian, by intercept (0), first slope (1) and second slope (2).
+        g0, g1, g2 = 0.0, -penalty * first, -penalty * second
+        h00, h01, h02, h11, h12, h22 = _JITTER, 0.0, 0.0, penalty, 0.0, penalty
+        for subject in range(len(outcome)):
+            x1 = one[0] * up[subject] + one[1] * down[subject]
+            x2 = two[0] * up[subject] + two[1] * down[subject]
+            error, weight = outcome[subject], 1.0
+            if binary:
+                chance = _expit(intercept + first * x1 + second * x2)
+                error, weight = error + mean - chance, chance * (1 - chance)
+            g0, g1, g2 = g0 + error, g1 + error * x1, g2 + error * x2
+            h00, h01, h02 = h00 + weight, h01 + weight * x1, h02 + weight * x2
+            h11, h12, h22 = h11 + weight * x1 * x1, h12 + weight * x1 * x2, h22 + weight * x2 * x2
+        # Eliminate the intercept, and then the first slope.
+        g1, g2 = g1 - h01 / h00 * g0, g2 - h02 / h00 * g0
+        h11, h12, h22 = h11 - h01 * h01 / h00, h12 - h01 * h02 / h00, h22 - h02 * h02 / h00
+        step2 = (g2 - h12 / h11 * g1) / (h22 - h12 * h12 / h11)
+        step1 = (g1 - h12 * step2) / h11
+        step0 = (g0 - h01 * step1 - h02 * step2) / h00
+        intercept, first, second = intercept + step0, first + step1, second + step2
+        if max(abs(step0), abs(step1), abs(step2)) < _NEWTON_TOLERANCE:
             break
-    return coefficients[..., 0], coefficients[..., 1:]
+    return intercept, first, second
 
 
-def fit_ridge(
-    values: np.ndarray, negative: np.ndarray, outcome: np.ndarray, training: np.ndarray
-) -> Linear:
-    """Ridge regression on each network's edges, standardised in training.
-
-    Parameters
-    ----------
-    values : (edge, subject)
-        The selected edges.
-    negative : (edge,) bool
-    outcome, training : (subject,)
-    """
-    values, outcome = values[:, training].astype(float), outcome[training]
-    means, spreads = values.mean(axis=1), values.std(axis=1)
-    spreads[spreads == 0] = np.inf
-    standardised = (values - means[:, None]) / spreads[:, None]
-    weights = np.zeros((len(NETWORKS), len(values)))
-    for network, members in enumerate((~negative, negative, np.ones_like(negative))):
-        if members.any():
-            slopes = _ridge_by_leave_one_out(standardised[members], outcome - outcome.mean())
-            weights[network, members] = slopes / spreads[members]
-    return Linear(outcome.mean() - weights @ means, weights)
-
-
-def _ridge_by_leave_one_out(predictors: np.ndarray, outcome: np.ndarray) -> np.ndarray:
-    """The slopes at the penalty with the least leave-one-out error. Both inputs are centred."""
-    # Decompose whichever of the two Gram matrices is the smaller.
-    if len(predictors) < len(outcome):
-        variances, directions = np.linalg.eigh(predictors @ predictors.T)
-        components = directions.T @ predictors
-    else:
-        variances, directions = np.linalg.eigh(predictors.T @ predictors)
-        components = directions.T * np.sqrt(np.maximum(variances, 0))[:, None]
-    shrinkage = 1 / (variances + RIDGE_PENALTIES[:, None])
-    residuals = outcome - (shrinkage * (components @ outcome)) @ components
-    leverages = 1 / len(outcome) + shrinkage @ components**2
-    best = np.argmin(np.sum((residuals / (1 - leverages)) ** 2, axis=1))
-    return predictors @ residuals[best] / RIDGE_PENALTIES[best]
+@inlined
+def _expit(log_odds: float) -> float:
+    """By a series for exp(x / 256), squared eight times. The library's exp doesn't vectorise."""
+    small, odds = min(max(log_odds, -40.0), 40.0) / 256, 1.0
+    for order in range(9, 0, -1):
+        odds = 1 + odds * small * (1 / order)
+    for _ in range(8):
+        odds *= odds
+    return odds / (1 + odds)

@@ -14,7 +14,8 @@ FEWEST_IN_A_FOLD = 10
 _TIED = 2e-14
 _NOTHING_LEFT = 1e-9
 
-Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
+#: An array for each fold, with that fold's test subjects along its last axis.
+ByFold = Sequence[np.ndarray]
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -60,36 +61,36 @@ def balanced_accuracy(called: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def score_repeat(
-    measure: Measure, predicted: np.ndarray, observed: np.ndarray, tests: Sequence[np.ndarray]
+    measure: Callable[..., np.ndarray], *arguments: ByFold, fewest: int = FEWEST_IN_A_FOLD
 ) -> tuple[np.ndarray, np.ndarray]:
     """The repeat's score (...), and each fold's (fold, ...), which is NaN if it was pooled."""
-    return _fold_mean_or_pooled(
-        lambda test: measure(predicted[..., test], observed[..., test]), tests, FEWEST_IN_A_FOLD
-    )
+
+    def pooled() -> np.ndarray:
+        return measure(*(np.concatenate(parts, axis=-1) for parts in arguments))
+
+    if min(part.shape[-1] for part in arguments[0]) < fewest:
+        score = pooled()
+        return score, np.broadcast_to(np.nan, (len(arguments[0]), *score.shape))
+    by_fold = np.stack(list(map(measure, *arguments)))
+    mean = by_fold.mean(axis=0)
+    if (lacks_a_class := np.isnan(mean)).any():
+        mean = np.where(lacks_a_class, pooled(), mean)
+    return mean, np.where(lacks_a_class, np.nan, by_fold)
 
 
 def score_given(
-    covariates: Covariates, predicted: np.ndarray, observed: np.ndarray, tests: Sequence[np.ndarray]
+    covariates: Covariates, predicted: ByFold, observed: ByFold, tests: ByFold
 ) -> np.ndarray:
     """A repeat's partial rho, among the subjects who have all of these covariates."""
 
-    def given_covariates(test: np.ndarray) -> np.ndarray:
+    def partial_rho(predicted: np.ndarray, observed: np.ndarray, test: np.ndarray) -> np.ndarray:
         basis = covariates.of(test).basis(np.ones(len(test), bool), ranked=True)
-        return rho(predicted[..., test], observed[..., test], basis)
+        return rho(predicted, observed, basis)
 
     complete = covariates.complete()
+    arguments = (
+        [part.compress(complete[test], axis=-1) for part, test in zip(parts, tests, strict=True)]
+        for parts in (predicted, observed, tests)
+    )
     fewest = FEWEST_IN_A_FOLD + len(covariates.basis(complete, ranked=True))
-    return _fold_mean_or_pooled(given_covariates, [t[complete[t]] for t in tests], fewest)[0]
-
-
-def _fold_mean_or_pooled(
-    score: Callable[[np.ndarray], np.ndarray], tests: Sequence[np.ndarray], fewest: int
-) -> tuple[np.ndarray, np.ndarray]:
-    if min(map(len, tests)) < fewest:
-        pooled = score(np.concatenate(tests))
-        return pooled, np.broadcast_to(np.nan, (len(tests), *pooled.shape))
-    by_fold = np.stack([score(test) for test in tests])
-    mean = by_fold.mean(axis=0)
-    if (lacks_a_class := np.isnan(mean)).any():
-        mean = np.where(lacks_a_class, score(np.concatenate(tests)), mean)
-    return mean, np.where(lacks_a_class, np.nan, by_fold)
+    return score_repeat(partial_rho, *arguments, fewest=fewest)[0]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hpcpm.compiling import inlined, kernel
-from hpcpm.connectome.selection import NEGATIVE, TILE
-from hpcpm.connectome.vectors import aligned_zeros, find_bytes, padded
+from hpcpm.compiling import kernel
+from hpcpm.connectome.vectors import SUBJECT_LANES, add_rows, aligned_zeros, find_bytes, padded
+from hpcpm.connectome.verdicts import NEGATIVE, TILE
 
 
 class Strengths:
@@ -15,24 +15,28 @@ class Strengths:
 
     def __init__(self, folds: int, columns: int, levels: int, subjects: int) -> None:
         # An edge is added only at the strictest level that it passes.
-        self._sums = aligned_zeros((columns, folds, levels, 2, padded(subjects, 8)), float)
-        self._subjects = subjects
-        self._counts = np.zeros((columns, folds, levels, 2), np.int64)
+        self._sums = aligned_zeros(
+            (folds, columns, levels, 2, padded(subjects, SUBJECT_LANES)), float
+        )
+        self._counts = np.zeros((folds, columns, levels, 2), np.int64)
 
     def add(self, values: np.ndarray, verdicts: np.ndarray, first_fold: int = 0) -> None:
         """Add edges (edge, subject), as a Selector chose them for the folds from this one on."""
-        levels = self._counts.shape[2]
-        members = np.empty((levels, 2, len(values)), np.uint32)
-        scratch = np.empty(TILE, np.uint32), members, np.empty((levels, 2), np.int64)
-        _add_selected(values, verdicts, first_fold, *scratch, self._sums, self._counts)
+        counts, found = np.zeros_like(self._counts), np.empty(len(verdicts) * TILE + 1, np.uint16)
+        members = np.empty(verdicts.size + 1, np.uint16)  # few of its pages are ever touched
+        _list_members(verdicts, first_fold, found, counts, members)
+        strip = aligned_zeros((len(values), SUBJECT_LANES), np.float32)
+        rows = self._sums.reshape(counts.size, -1)
+        _add_members(values, members, counts.ravel(), 1.0, strip, rows)
+        self._counts += counts
 
     def of(self, fold: int) -> np.ndarray:
-        """(column, level, sign, subject)"""
-        return _with_stricter_levels(self._sums[:, fold, ..., : self._subjects])
+        """(column, level, sign, subject), with padding after the last subject."""
+        return _with_stricter_levels(self._sums[fold])
 
     def edge_counts(self, fold: int) -> np.ndarray:
         """(column, level, sign)"""
-        return _with_stricter_levels(self._counts[:, fold])
+        return _with_stricter_levels(self._counts[fold])
 
 
 def _with_stricter_levels(bands: np.ndarray) -> np.ndarray:
@@ -43,47 +47,48 @@ def _with_stricter_levels(bands: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _add_selected(
-    values: np.ndarray,
+def _list_members(
     verdicts: np.ndarray,
     first_fold: int,
     found: np.ndarray,
-    members: np.ndarray,
-    sizes: np.ndarray,
-    sums: np.ndarray,
     counts: np.ndarray,
+    members: np.ndarray,
 ) -> None:
-    tiles, columns, folds, _ = verdicts.shape
-    # A column's folds choose much the same edges, so taking them together reuses the cache.
-    for column in range(columns):
-        for fold in range(folds):
-            sizes[:] = 0
+    """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
+    tiles, folds, columns, _ = verdicts.shape
+    listed = 0
+    for fold in range(folds):
+        for column in range(columns):
+            count = 0
             for tile in range(tiles):
-                row = verdicts[tile, column, fold]
-                for edge in found[: find_bytes(row, 0xFF, found)]:
-                    level, sign = row[edge] % NEGATIVE - 1, row[edge] // NEGATIVE
-                    members[level, sign, sizes[level, sign]] = tile * TILE + edge
-                    sizes[level, sign] += 1
-            for level in range(len(sizes)):
+                count = find_bytes(verdicts[tile, fold, column], 0xFF, tile * TILE, found, count)
+            for level in range(counts.shape[2]):
                 for sign in range(2):
-                    size = sizes[level, sign]
-                    counts[column, first_fold + fold, level, sign] += size
-                    _add_rows(
-                        values,
-                        members[level, sign, :size],
-                        sums[column, first_fold + fold, level, sign],
-                    )
+                    wanted, first = level + 1 + sign * NEGATIVE, listed
+                    for edge in found[:count]:
+                        members[listed] = edge
+                        listed += verdicts[edge // TILE, fold, column, edge % TILE] == wanted
+                    counts[first_fold + fold, column, level, sign] = listed - first
 
 
-@inlined
-def _add_rows(values: np.ndarray, rows: np.ndarray, total: np.ndarray) -> None:
-    # Four rows for each store, because stores are the bottleneck.
-    in_fours = len(rows) - len(rows) % 4
-    for first in range(0, in_fours, 4):
-        one, two, three, four = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
-        for subject in range(values.shape[1]):
-            pair = np.float64(values[one, subject]) + values[two, subject]
-            total[subject] += pair + values[three, subject] + values[four, subject]
-    for row in rows[in_fours:]:
-        for subject in range(values.shape[1]):
-            total[subject] += values[row, subject]
+@kernel
+def _add_members(
+    values: np.ndarray,
+    members: np.ndarray,
+    counts: np.ndarray,
+    weight: float,
+    strip: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    # A strip of a few subjects stays in the L2 cache while every sum takes its rows.
+    edges, subjects = values.shape
+    for start in range(0, subjects, SUBJECT_LANES):
+        for edge in range(edges):
+            part = values[edge, start:]
+            for lane in range(min(SUBJECT_LANES, subjects - start)):
+                strip[edge, lane] = part[lane]
+        first = 0
+        for row, count in enumerate(counts):
+            if count:
+                add_rows(strip, members[first : first + count], weight, sums, row, start)
+                first += count

@@ -19,8 +19,11 @@ from hpcpm.compiling import inlined
 EDGE_LANES, SUBJECT_LANES = 64, 32
 #: Columns that share each load of edges in ``multiply_pairs``.
 COLUMN_LANES = 4
+#: Rows that ``add_dots`` takes at once. One sum alone would wait on its own last step.
+ROW_LANES = 4
 
 _INT16, _INT32, _DOUBLE = ir.IntType(16), ir.IntType(32), ir.DoubleType()
+_DOUBLES, _INDEX = ir.VectorType(_DOUBLE, SUBJECT_LANES), cgutils.intp_t
 
 # An intrinsic is called without its first parameter, which a type checker can't know.
 intrinsic: Any = numba.extending.intrinsic
@@ -38,132 +41,196 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
-    return context.make_array(kind)(context, builder, array).data
+class _Array:
+    """An array argument of an intrinsic."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array = context.make_array(kind)(context, builder, value)
+        self._builder, self._data = builder, array.data
+        self._element = context.get_data_type(kind.dtype)
+        self.shape = cgutils.unpack_tuple(builder, array.shape)
+
+    def address(self, *indices: Any) -> Any:
+        """That of an element. Indices left off at the end are 0."""
+        builder, offset = self._builder, _INDEX(0)
+        for axis, size in enumerate(self.shape):
+            index = indices[axis] if axis < len(indices) else 0
+            index = _INDEX(index) if isinstance(index, int) else builder.zext(index, _INDEX)
+            offset = builder.add(builder.mul(offset, size), index)
+        return builder.gep(self._data, [offset])
+
+    def item(self, *indices: Any) -> Any:
+        return self._builder.load(self.address(*indices))
+
+    def load(self, lanes: int, *indices: Any) -> Any:
+        kind = ir.VectorType(self._element, lanes)
+        address = self._builder.bitcast(self.address(*indices), kind.as_pointer())
+        return self._builder.load(address, align=1)
+
+    def store(self, vector: Any, *indices: Any) -> None:
+        address = self._builder.bitcast(self.address(*indices), vector.type.as_pointer())
+        self._builder.store(vector, address, align=1)
+
+    def prefetch(self, *indices: Any) -> None:
+        """A hint, which is harmless even out of bounds."""
+        builder, byte_address = self._builder, cgutils.voidptr_t
+        kind = ir.FunctionType(ir.VoidType(), [byte_address, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read_as_data = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(
+            hint, [builder.bitcast(self.address(*indices), byte_address), *to_read_as_data]
+        )
 
 
-def _vector_at(builder: Any, data: Any, offset: Any, element: Any, lanes: int) -> Any:
-    return builder.bitcast(builder.gep(data, [offset]), ir.VectorType(element, lanes).as_pointer())
+def _arguments(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    return [
+        _Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
+        for kind, value in zip(signature.args, values, strict=True)
+    ]
 
 
 def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
 
-def _add_neighbouring_products(builder: Any, left: Any, right: Any) -> Any:
-    """int16 x 2n to int32 x n. LLVM knows this pattern as a single instruction."""
-    lanes = left.type.count
-    products = builder.mul(*(builder.sext(v, ir.VectorType(_INT32, lanes)) for v in (left, right)))
-    return builder.add(*(_pick(builder, products, range(odd, lanes, 2)) for odd in (0, 1)))
+def _repeated(builder: Any, value: Any, kind: Any) -> Any:
+    """A vector with the bits of ``value`` in every lane."""
+    return _pick(builder, builder.bitcast(value, ir.VectorType(kind.element, 1)), [0] * kind.count)
 
 
-def _accumulate(builder: Any, total: Any, term: Any) -> None:
-    builder.store(builder.add(builder.load(total), term), total)
+def _add_products(builder: Any, total: Any, left: Any, right: Any) -> None:
+    """Floats add to float64, and int16 x 2n to int32 x n. Either is one instruction."""
+    lanes, before = left.type.count, builder.load(total)
+    if left.type.element == _INT16:
+        wide = builder.mul(*(builder.sext(v, ir.VectorType(_INT32, lanes)) for v in (left, right)))
+        pairs = builder.add(*(_pick(builder, wide, range(odd, lanes, 2)) for odd in (0, 1)))
+        builder.store(builder.add(before, pairs), total)
+    else:
+        wide = builder.fmul(
+            *(builder.fpext(v, _DOUBLES) for v in (left, right)), flags=["contract"]
+        )
+        builder.store(builder.fadd(before, wide, flags=["contract"]), total)
 
 
 @intrinsic
-def multiply_pairs(_: Any, columns: Any, edges: Any, first: Any, stop: Any, out: Any) -> Any:
-    """``out[c, e]`` = the sum over pairs ``first:stop`` of ``columns[pair, c] . edges[pair, e]``.
+def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out: Any) -> Any:
+    """``out[b, c, run]`` = the sum over ``bounds[b]`` pairs of ``columns[pair, c] . edges[pair]``.
 
     ``columns`` is int16 (pair, COLUMN_LANES, 2), ``edges`` int16 (pair, EDGE_LANES, 2), and
-    ``out`` int32 (COLUMN_LANES, EDGE_LANES), whose rows may be apart.
+    ``out`` int32 (bound, COLUMN_LANES, edge), where a run is EDGE_LANES edges. The first bound
+    is 0, and its sums are not written.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        left, right, target = (
-            _data(context, builder, signature.args[at], values[at]) for at in (0, 1, 4)
-        )
-        index = values[2].type
-        strides = context.make_array(out)(context, builder, values[4]).strides
-        row_length = builder.sdiv(builder.extract_value(strides, 0), index(4))
+    def generate(context: Any, builder: Any, *given: Any) -> None:
+        columns, edges, bounds, run, out = _arguments(context, builder, *given)
         # As many sums as stay in registers.
         lanes, across = (16, 4) if "+avx512bw" in context.codegen().magic_tuple()[2] else (8, 2)
+        kind, first_edge = ir.VectorType(_INT32, lanes), builder.mul(run, _INDEX(EDGE_LANES))
+        for array, width in ((columns, COLUMN_LANES), (edges, EDGE_LANES)):
+            array.shape[1:] = _INDEX(width), _INDEX(2)
         for start in range(0, EDGE_LANES, lanes * across):
-            offsets = range(start, start + lanes * across, lanes)
             sums = {
-                (column, offset): cgutils.alloca_once_value(
-                    builder, ir.VectorType(_INT32, lanes)(None)
-                )
+                (column, edge): cgutils.alloca_once_value(builder, kind(None))
                 for column in range(COLUMN_LANES)
-                for offset in offsets
+                for edge in range(start, start + lanes * across, lanes)
             }
-            with cgutils.for_range_slice(builder, values[2], values[3], index(1)) as (pair, _):
-                lefts = builder.gep(left, [builder.mul(pair, index(2 * COLUMN_LANES))])
-                rights = builder.gep(right, [builder.mul(pair, index(2 * EDGE_LANES))])
-                for (column, offset), total in sums.items():
-                    both = _vector_at(builder, lefts, index(2 * column), _INT32, 1)
-                    repeated = _pick(builder, builder.load(both, align=2), [0] * lanes)
-                    address = _vector_at(builder, rights, index(2 * offset), _INT16, 2 * lanes)
-                    row = builder.load(address, align=2)
-                    repeated = builder.bitcast(repeated, row.type)
-                    _accumulate(builder, total, _add_neighbouring_products(builder, repeated, row))
-            for (column, offset), total in sums.items():
-                place = builder.add(builder.mul(index(column), row_length), index(offset))
-                address = _vector_at(builder, target, place, _INT32, lanes)
-                builder.store(builder.load(total), address, align=4)
+            with cgutils.for_range(builder, bounds.shape[0], start=_INDEX(1)) as bound:
+                first = bounds.item(builder.sub(bound.index, _INDEX(1)))
+                with cgutils.for_range(builder, bounds.item(bound.index), start=first) as pair:
+                    for (column, edge), total in sums.items():
+                        right = edges.load(2 * lanes, pair.index, edge)
+                        left = _repeated(builder, columns.load(2, pair.index, column), kind)
+                        _add_products(builder, total, builder.bitcast(left, right.type), right)
+                for (column, edge), total in sums.items():
+                    place = builder.add(first_edge, _INDEX(edge))
+                    out.store(builder.load(total), bound.index, column, place)
 
-    return types.none(columns, edges, types.intp, types.intp, out), generate
+    return types.none(columns, edges, bounds, types.intp, out), generate
 
 
 @intrinsic
-def dot(_: Any, left: Any, right: Any) -> Any:
-    """The inner product of two rows of one type, as float64.
+def add_dots(_: Any, lefts: Any, left: Any, rights: Any, which: Any, span: Any, totals: Any) -> Any:
+    """``totals[k] += lefts[left, span] . rights[which[k], span]``, for ROW_LANES rows.
 
-    int16 rows are summed in 32 bits within each lane: see ``longest_dot``.
+    ``span`` is a start and a stop, and ``totals`` float64. int16 rows are summed in 32 bits
+    within each lane: see ``longest_dot``.
     """
-    integers = left.dtype == types.int16
+    kind = ir.VectorType(_INT32, SUBJECT_LANES // 2) if lefts.dtype == types.int16 else _DOUBLES
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        size = context.make_array(left)(context, builder, values[0]).nitems
-        rows = [_data(context, builder, *row) for row in zip(signature.args, values, strict=True)]
-        element, doubles = context.get_data_type(left.dtype), ir.VectorType(_DOUBLE, SUBJECT_LANES)
-        kind = ir.VectorType(_INT32, SUBJECT_LANES // 2) if integers else doubles
-        sums = cgutils.alloca_once_value(builder, kind(None))
-        with cgutils.for_range_slice(builder, size.type(0), size, size.type(SUBJECT_LANES)) as loop:
-            places = (_vector_at(builder, row, loop[0], element, SUBJECT_LANES) for row in rows)
-            parts = [builder.load(place, align=2) for place in places]
-            if integers:
-                _accumulate(builder, sums, _add_neighbouring_products(builder, *parts))
-            else:
-                products = builder.fmul(*(builder.fpext(part, doubles) for part in parts))
-                builder.store(builder.fadd(builder.load(sums), products), sums)
-        total = builder.load(sums)
-        if integers:
-            total = builder.sitofp(total, ir.VectorType(_DOUBLE, total.type.count))
-        while half := total.type.count // 2:
-            total = builder.fadd(*(_pick(builder, total, range(at, at + half)) for at in (0, half)))
-        return builder.extract_element(total, _INT32(0))
+    def generate(context: Any, builder: Any, *given: Any) -> None:
+        lefts, left, rights, which, span, totals = _arguments(context, builder, *given)
+        sums = {
+            which.item(k): cgutils.alloca_once_value(builder, kind(None)) for k in range(ROW_LANES)
+        }
+        steps = *cgutils.unpack_tuple(builder, span), _INDEX(SUBJECT_LANES)
+        with cgutils.for_range_slice(builder, *steps) as (subject, _):
+            lefts.prefetch(builder.add(left, _INDEX(1)), subject)
+            shared = lefts.load(SUBJECT_LANES, left, subject)
+            for row, total in sums.items():
+                _add_products(builder, total, shared, rights.load(SUBJECT_LANES, row, subject))
+        for place, total in enumerate(map(builder.load, sums.values())):
+            if kind != _DOUBLES:
+                total = builder.sitofp(total, ir.VectorType(_DOUBLE, kind.count))
+            while half := total.type.count // 2:
+                halves = (_pick(builder, total, range(at, at + half)) for at in (0, half))
+                total = builder.fadd(*halves)
+            totals.store(builder.fadd(totals.load(1, place), total), place)
 
-    return types.float64(left, right), generate
+    return types.none(lefts, types.intp, rights, which, span, totals), generate
 
 
 def longest_dot(largest: int) -> int:
-    """The length up to which ``dot`` is exact for int16 values of at most this size."""
+    """The length up to which ``add_dots`` is exact for int16 values of at most this size."""
     return SUBJECT_LANES * max(1, (2**31 - 1) // (2 * largest**2))
+
+
+@intrinsic
+def add_rows(_: Any, rows: Any, which: Any, weight: Any, totals: Any, row: Any, start: Any) -> Any:
+    """``totals[row, start:][:SUBJECT_LANES] += weight * rows[which].sum(axis=0)``, in float64.
+
+    With a weight, the CPU's multipliers do the adding, while its adders convert from float32.
+    """
+
+    def generate(context: Any, builder: Any, *given: Any) -> None:
+        rows, which, weight, totals, row, start = _arguments(context, builder, *given)
+        rows.shape[1], weights = _INDEX(SUBJECT_LANES), _repeated(builder, weight, _DOUBLES)
+        for line in range(0, SUBJECT_LANES, 8):
+            totals.prefetch(builder.add(row, _INDEX(6)), builder.add(start, _INDEX(line)))
+        total = cgutils.alloca_once_value(builder, totals.load(SUBJECT_LANES, row, start))
+        with cgutils.for_range(builder, which.shape[0]) as loop:
+            _add_products(builder, total, weights, rows.load(SUBJECT_LANES, which.item(loop.index)))
+        totals.store(builder.load(total), row, start)
+
+    return types.none(rows, which, types.float64, totals, types.intp, types.intp), generate
 
 
 @intrinsic
 def _bits_set(_: Any, row: Any, start: Any, mask: Any) -> Any:
     """One bit for each of the 64 bytes from ``start``: whether it has any bit of ``mask``."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data, byte = _data(context, builder, row, values[0]), ir.IntType(8)
-        vector = builder.load(_vector_at(builder, data, values[1], byte, EDGE_LANES), align=1)
-        masks = _pick(builder, builder.bitcast(values[2], ir.VectorType(byte, 1)), [0] * EDGE_LANES)
-        found = builder.icmp_unsigned("!=", builder.and_(vector, masks), vector.type(None))
+    def generate(context: Any, builder: Any, *given: Any) -> Any:
+        row, start, mask = _arguments(context, builder, *given)
+        vector = row.load(EDGE_LANES, start)
+        masked = builder.and_(vector, _repeated(builder, mask, vector.type))
+        found = builder.icmp_unsigned("!=", masked, vector.type(None))
         return builder.bitcast(found, ir.IntType(EDGE_LANES))
 
     return types.int64(row, types.intp, types.uint8), generate
 
 
 @inlined
-def find_bytes(row: np.ndarray, mask: int, places: np.ndarray) -> int:
-    """List in ``places`` the bytes of a row that have any bit of ``mask``, and count them."""
-    count = 0
+def find_bytes(row: np.ndarray, mask: int, origin: int, places: np.ndarray, count: int) -> int:
+    """Append to ``places[:count]`` each byte of a row that has any bit of ``mask``.
+
+    Bytes are numbered from ``origin``. Returns the new count, and may spoil the place after it.
+    """
     for start in range(0, len(row), EDGE_LANES):
         bits = _bits_set(row, start, np.uint8(mask))
-        while bits:
-            places[count] = start + _trailing_zeros(bits)
-            count += 1
-            bits &= bits - 1
+        while True:
+            for _ in range(4):  # idle steps cost less than a branch that can't be foreseen
+                places[np.uintp(count)] = origin + start + _trailing_zeros(bits)
+                count += bits != 0
+                bits &= bits - 1
+            if not bits:
+                break
     return count
