@@ -20,17 +20,9 @@ from hpcpm.readers.cells import as_id
 from hpcpm.readers.cohort import Cohort, Roster, enrol, refuse_other_atlas
 from hpcpm.readers.edges import MOST_SUBJECTS, EdgeReader
 from hpcpm.readers.files import Paths, file_stamps, find_files, without
-from hpcpm.readers.layouts import (
-    MATRIX_ENDINGS,
-    MATRIX_LAYOUTS,
-    PLAIN,
-    Source,
-    choose_files,
-    read_ids,
-    source_of_files,
-    source_of_stack,
-)
+from hpcpm.readers.layouts import MATRIX_ENDINGS, MATRIX_LAYOUTS, PLAIN, choose_files
 from hpcpm.readers.measures import Measure
+from hpcpm.readers.sources import Source, ids_beside, read_ids, source_of_files, source_of_stack
 from hpcpm.readers.stacks import stack_in_array, stack_in_file
 from hpcpm.readers.subjects import TableOptions, TableSource, given, possible_ids
 from hpcpm.readers.summary import announce
@@ -171,18 +163,18 @@ class ImportConnectomesOptions(CohortOptions):
         return _Plan(source, roster, atlas, reader, measure, motion, notes)
 
     def _find(self, table: Table | None) -> tuple[Source, list[str]]:
-        ids = read_ids(self.ids) if isinstance(self.ids, Path) else self.ids
+        files, layout, notes = list[Path](), PLAIN, list[str]()
+        if not isinstance(self.source, np.ndarray):
+            files = self.data_files(self.source, MATRIX_ENDINGS, self.ids)
+            files, layout, notes = choose_files(files, MATRIX_LAYOUTS, self.source)
+        listed = self.ids or (ids_beside(files[0]) if len(files) == 1 else None)
+        ids = read_ids(listed) if isinstance(listed, Path) else listed
         expected = len(ids) if ids else None if table is None else len(table)
-        notes: list[str] = []
         if isinstance(self.source, np.ndarray):
             stack = stack_in_array("the array", self.source, expected)
             stack = stack or stack_in_array("the array", self.source[np.newaxis], 1)
-            layout, file = PLAIN, None
         else:
-            files = self.data_files(self.source, MATRIX_ENDINGS, self.ids)
-            files, layout, notes = choose_files(files, MATRIX_LAYOUTS, self.source)
-            file = files[0]
-            stack = stack_in_file(file, self.variable, expected) if len(files) == 1 else None
+            stack = stack_in_file(files[0], self.variable, expected) if len(files) == 1 else None
         if stack is None:
             if ids is not None:
                 raise InputError("`ids` is for a stack. For ids in file names, use `id_pattern`.")
@@ -192,9 +184,7 @@ class ImportConnectomesOptions(CohortOptions):
             raise InputError(
                 f"{stack.name} holds {stack.count:,} subjects. The limit is {MOST_SUBJECTS:,}."
             )
-        return source_of_stack(
-            stack if ids is None else replace(stack, ids=ids), layout, file
-        ), notes
+        return source_of_stack(replace(stack, ids=ids or stack.ids), layout, files), notes
 
     def _build(self, plan: _Plan, add_edges: AddEdges) -> xr.Dataset:
         source, roster, measure = plan.source, plan.roster, plan.measure

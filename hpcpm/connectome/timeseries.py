@@ -21,7 +21,7 @@ from hpcpm.errors import InputError
 from hpcpm.options import Count, Estimate
 from hpcpm.readers import signals
 from hpcpm.readers.atlases import Atlas
-from hpcpm.readers.bids import MOTION_TABLE, motion_tables, read_displacement
+from hpcpm.readers.bids import MOTION_TABLE, OUTLIERS, read_displacement, tables_beside
 from hpcpm.readers.cohort import Cohort, Roster, refuse_other_atlas
 from hpcpm.readers.edges import Connectome, EdgeReader
 from hpcpm.readers.files import Paths, file_stamps
@@ -185,11 +185,11 @@ class ImportTimeseriesOptions(CohortOptions):
         ids = ids_in_names(files, self.id_pattern, known, layout.prefix)
         roster = self.enrol(ids, list(map(str, files)), table)
         files = [files[item] for item in roster.items]
-        scans = list(map(Scan, files, motion_tables(files)))
+        tables = tables_beside(files, MOTION_TABLE)
+        scans = list(map(Scan, files, tables, tables_beside(files, OUTLIERS)))
         recipe = self._recipe(files, atlas, needs_denoising(scans, layout, self.denoise))
         notes.append(self._describe(recipe))
         headers = read_headers(files) if recipe.label_image else [None] * len(files)
-        tables = [scan.motion_table for scan in scans]
         displacements = [read_displacement(table) if table else None for table in tables]
         if recipe.denoise:
             scans = list(map(self._ready_to_denoise, scans, headers, displacements))
@@ -250,7 +250,8 @@ class ImportTimeseriesOptions(CohortOptions):
                 f"{self.band[1]:g} Hz. Check `repetition_time` and `band`."
             )
         if header is not None:
-            signals.refuse_other_length(scan, header.get_data_shape()[3], len(displacement))
+            volumes = header.get_data_shape()[3]
+            signals.refuse_other_length(scan.path, volumes, scan.motion_table, len(displacement))
         return replace(scan, repetition_time=seconds)
 
     @staticmethod

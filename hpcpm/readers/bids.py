@@ -13,6 +13,10 @@ from hpcpm.readers.files import reading
 
 CONFOUNDS = re.compile(r"_desc-confounds_(?:timeseries|regressors)\.tsv$")
 MOTION_TABLE = re.compile(rf"{CONFOUNDS.pattern}|_motion\.tsv$")
+#: XCP-D's marks of the volumes that it censors.
+OUTLIERS = re.compile(r"_outliers\.tsv$")
+_RUN = re.compile(r"_(?:run|dir)-[A-Za-z0-9]+")
+_DISPLACEMENTS = ("framewise_displacement", "framewise_displacement_filtered")
 # Files that differ in these are one scan processed in several ways, and not several runs.
 _PROCESSING = ("space", "res", "den", "seg", "atlas", "desc", "stat", "measure")
 
@@ -31,14 +35,20 @@ def refuse_mixed_processing(files: Sequence[Path]) -> None:
             )
 
 
-def motion_tables(files: Sequence[Path]) -> list[Path | None]:
-    """For each scan, fMRIPrep's confounds or XCP-D's motion table, if one lies beside it."""
+def without_joined_runs(files: Sequence[Path]) -> list[Path]:
+    """The files, but for the runs that one of the others holds together."""
+    names = {file.name for file in files}
+    return [f for f in files if not _RUN.search(f.name) or _RUN.sub("", f.name) not in names]
+
+
+def tables_beside(files: Sequence[Path], kind: re.Pattern[str]) -> list[Path | None]:
+    """For each scan, its table of this kind, if one lies beside it."""
 
     @functools.cache
     def tables_in(folder: Path) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
         for path in sorted(folder.glob("sub-*.tsv")):
-            if MOTION_TABLE.search(path.name):
+            if kind.search(path.name):
                 found.setdefault(entities(path)["sub"], []).append(path)
         return found
 
@@ -54,7 +64,7 @@ def motion_tables(files: Sequence[Path]) -> list[Path | None]:
 
 def mean_displacement(files: Sequence[Path], runs: Sequence[list[int]]) -> dict[str, np.ndarray]:
     """Each subject's ``mean_fd`` over their runs, if any motion tables lie beside the files."""
-    tables = motion_tables(files)
+    tables = tables_beside(files, MOTION_TABLE)
     if not any(tables):
         return {}
     means = np.array([np.nanmean(read_displacement(t)) if t else np.nan for t in tables])
@@ -66,12 +76,12 @@ def _acquisition(named: dict[str, str]) -> dict[str, str]:
 
 
 def read_displacement(table: Path) -> np.ndarray:
-    """Framewise displacement in mm. The first volume has none."""
+    """Framewise displacement in mm, without breathing if XCP-D filtered that out."""
     with reading(table):
         columns = pd.read_csv(
-            table, sep="\t", usecols=["framewise_displacement"], skip_blank_lines=False
+            table, sep="\t", usecols=lambda name: name in _DISPLACEMENTS, skip_blank_lines=False
         )
-        displacement = columns["framewise_displacement"].to_numpy(float)
+        displacement = columns[sorted(columns)[-1:]].to_numpy(float).ravel()
     if np.isnan(displacement).all():
         raise InputError(f"{table} has no values of framewise_displacement.")
     return displacement

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeVar
 
@@ -16,8 +16,7 @@ from hpcpm.errors import InputError
 
 MOST_FILES = 1_000_000
 MOST_TEXT_BYTES = 2**32
-_OPENING_BYTES = 2**25
-_READERS = 2
+_READERS, _PREFETCHED = 2, 8
 # Handing a matrix from one thread to another costs about a third of this.
 _WORTH_A_THREAD_SECONDS, _TIMED_FILES = 1.5e-3, 4
 
@@ -108,7 +107,7 @@ def reading(path: Path | str) -> Iterator[None]:
 def read_ahead(read: Callable[[Path], Content], files: Sequence[Path]) -> Iterator[Content]:
     """Each file's content in turn. Slow unpacking, or a slow disk, overlaps with our checks."""
     recent: deque[float] = deque(maxlen=_TIMED_FILES)
-    unread = iter(files)
+    unread = _prefetched(files)
     for file in unread:
         began = time.perf_counter()
         content = read(file)
@@ -125,34 +124,34 @@ def read_ahead(read: Callable[[Path], Content], files: Sequence[Path]) -> Iterat
         yield from (future.result() for future in ahead)
 
 
+def _prefetched(files: Sequence[Path]) -> Iterator[Path]:
+    """The files in turn, while the system fetches the next few from the disk."""
+    for place, file in enumerate(files):
+        for later in files[place + _PREFETCHED : place + _PREFETCHED + 1]:
+            with suppress(OSError, AttributeError), later.open("rb", 0) as content:  # not on macOS
+                os.posix_fadvise(content.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        yield file
+
+
 def read_text(path: Path) -> str:
     """A text file's content, with plain line ends."""
     with reading(path):
-        _refuse_long_text(path)
-        content = path.read_bytes()
-        text = content.decode(_encoding(content, path))
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\0", "")
+        if (size := path.stat().st_size) > MOST_TEXT_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {MOST_TEXT_BYTES // 2**30} GiB for text."
+            )
+        with open_text(path, size) as text:
+            return text.read().replace("\0", "")
 
 
-def open_text(path: Path) -> IO[str]:
-    """A text file that is too large to hold. Its opening must show its encoding."""
-    _refuse_long_text(path)
-    with path.open("rb") as file:
-        encoding = _encoding(file.read(_OPENING_BYTES), path)
-    return path.open(encoding="utf-8" if encoding == "ascii" else encoding)
-
-
-def _refuse_long_text(path: Path) -> None:
-    if path.stat().st_size > MOST_TEXT_BYTES:
-        raise InputError(f"{path} is over the limit of {MOST_TEXT_BYTES // 2**30} GiB for text.")
-
-
-def _encoding(content: bytes, path: Path) -> str:
+def open_text(path: Path, telling_bytes: int) -> IO[str]:
+    """A text file, in the encoding that its first bytes show."""
     import chardet
 
-    found = chardet.detect(content, max_bytes=MOST_TEXT_BYTES, include_encodings=_ENCODINGS)
+    with path.open("rb") as file:
+        opening = file.read(telling_bytes)
+    found = chardet.detect(opening, max_bytes=telling_bytes + 1, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise InputError(f"{path} is not text, nor in a format that its ending names.")
-    return found["encoding"]
+    # A character further on may not be ASCII.
+    return path.open(encoding=found["encoding"].replace("ascii", "utf-8"))

@@ -1,24 +1,20 @@
-"""One subject's grid of numbers, from a file of any format: a matrix or a time series."""
+"""Numbers in rows and columns of text, perhaps under a title, with names above and beside them."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcpm.errors import InputError, listing, suggest
-from hpcpm.readers.cells import as_number, clean
-from hpcpm.readers.files import read_text, reading
-from hpcpm.readers.matlab import read_variables
+from hpcpm.errors import InputError
+from hpcpm.readers.cells import as_number
 
-TEXT_ENDINGS = (".txt", ".tsv", ".csv", ".1d")
-ENDINGS = (".mat", *TEXT_ENDINGS, ".npy", ".npz")
-_NUMBERS = "biuf"
-_LONG = 8
+_SAMPLE = 8
 _NOTHING = re.compile(r"[\s,;]*|```\w*")
-_LONGEST_NAME = 200
+_QUOTED = re.compile(r'"([^"\n]*)"')
+# Within quotes, each mark that could separate cells has a private character as its stand-in.
+_MARKS, _STAND_INS = ",;\t ", "\ue000\ue001\ue002\ue003"
+_HIDING, _SHOWING = str.maketrans(_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _MARKS)
 
 
 @dataclass(frozen=True)
@@ -30,167 +26,145 @@ class Grid:
     title: str = ""
 
 
-def read_grid(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Grid:
-    """``fits`` says which shapes could be the data, in a file of several variables."""
-    name = path.name.lower()
-    if name.endswith((".mat", ".npz")):
-        return grid_among(_read_archive(path), path, variable, fits)
-    if name.endswith(".npy"):
-        with reading(path):
-            return Grid(numeric(np.load(path, allow_pickle=False), str(path)))
-    if name.endswith((".pconn.nii", ".ptseries.nii")):
-        return _read_cifti(path)
-    if name.endswith((".pkl", ".pickle", ".joblib", ".pt")):
-        raise InputError(f"{path} is a pickle, which could run code. Save it with numpy.save.")
-    return parse_grid(read_text(path), str(path))
+@dataclass(frozen=True)
+class _Form:
+    separator: str | None
+    #: Whether every line ends in the separator, as MATLAB's do.
+    is_padded: bool = False
+    #: How many columns of text stand before the numbers, and how many after.
+    before: int = 0
+    after: int = 0
+
+    def cells(self, line: str, most: int = -1) -> list[str]:
+        return line.split(self.separator, most)
+
+    def texts_and_numbers(self, line: str) -> tuple[list[str], str]:
+        if self.is_padded:
+            line = line.rstrip(" ").removesuffix(self.separator or "")
+        if not self.before + self.after:
+            return [], line
+        *before, line = self.cells(line, self.before)
+        line, *after = line.rsplit(self.separator, self.after)
+        return list(map(_name, before + after)), line
 
 
-def _read_archive(path: Path) -> Mapping[str, Any]:
-    if path.suffix.lower() == ".mat":
-        return read_variables(path)
-    with reading(path), np.load(path, allow_pickle=False) as archive:
-        return dict(archive)
-
-
-def numeric(values: np.ndarray, label: str) -> np.ndarray:
-    if values.dtype.kind not in _NUMBERS:
-        raise InputError(f"{label} should hold real numbers, not {values.dtype}.")
-    return values
-
-
-def grid_among(
-    variables: Mapping[str, Any],
-    path: Path,
-    variable: str | None,
-    fits: Callable[[tuple[int, ...]], bool],
-) -> Grid:
-    if variable in (None, "Z") and {"Z", "names", "names2"} <= variables.keys():
-        return _conn_grid(variables, path)
-    if variable is None:
-        shapes = {name: shape for name, v in variables.items() if (shape := _shape(v))}
-        fitting = [name for name, shape in shapes.items() if fits(shape)] or list(shapes)
-        # A vector of scores can have the length of a vector of edges.
-        most = max((len(shapes[name]) for name in fitting), default=0)
-        fitting = [name for name in fitting if len(shapes[name]) == most]
-        if len(fitting) != 1:
-            raise InputError(
-                f"Can't tell which variable of {path} holds the data. "
-                f"Pass `variable`. {suggest('', fitting or variables)}"
-            )
-        (variable,) = fitting
-    elif variable not in variables:
-        raise InputError(f"{path} has no variable {variable!r}. {suggest(variable, variables)}")
-    values = variables[variable]
-    if hasattr(values, "toarray"):  # sparse
-        values = values.toarray()
-    with reading(path):
-        values = values if hasattr(values, "dtype") else np.asarray(values)
-    return Grid(numeric(values, f"{variable!r} in {path}"), title=variable)
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    if isinstance(value, list) and value and all(_shape(item) for item in value):
-        return (len(value), *_shape(value[0]))  # a cell for each subject
-    is_numeric = hasattr(value, "dtype") and value.dtype.kind in _NUMBERS
-    return tuple(value.shape) if is_numeric else ()
-
-
-def _conn_grid(variables: Mapping[str, Any], path: Path) -> Grid:
-    """CONN's sources by targets, cut down to the targets that are also sources."""
-    sources, targets = (list(map(clean, np.atleast_1d(variables[n]))) for n in ("names", "names2"))
-    if absent := [name for name in sources if name not in targets]:
-        raise InputError(f"In {path}, the sources {listing(absent)} are not among the targets.")
-    with reading(path):
-        values = variables["Z"] if hasattr(variables["Z"], "dtype") else np.asarray(variables["Z"])
-        if targets != sources:
-            place_of = {name: place for place, name in enumerate(targets)}
-            columns = [place_of[name] for name in sources]
-            values = _SomeColumns(values, columns) if len(values.shape) == 3 else values[:, columns]
-    return Grid(numeric(values, str(path)), sources, sources, "CONN's Z")
-
-
-class _SomeColumns:
-    """Cuts a stack's matrices as they are read, so that the stack is never copied."""
-
-    ndim = 3
-
-    def __init__(self, stack: Any, columns: list[int]) -> None:
-        self._stack, self._columns = stack, columns
-        self.shape, self.dtype = (stack.shape[0], len(columns), stack.shape[2]), stack.dtype
-
-    def __getitem__(self, where: tuple[Any, ...]) -> np.ndarray:
-        return self._stack[where][:, self._columns]
-
-
-def _read_cifti(path: Path) -> Grid:
-    from nibabel.cifti2 import Cifti2Image
-
-    with reading(path):
-        image = Cifti2Image.from_filename(path)
-        rows, columns = (getattr(image.header.get_axis(axis), "name", None) for axis in (0, 1))
-        names = [None if axis is None else list(map(str, axis)) for axis in (columns, rows)]
-        return Grid(np.asarray(image.dataobj), names[0], names[1])
-
-
-def parse_grid(text: str, label: str, rows_skipped: int = 0) -> Grid:
-    """Numbers in rows and columns, perhaps under a title, with names above and beside them."""
-    lines = [line for line in text.split("\n") if not _NOTHING.fullmatch(line)]
-    if not lines:
+def grids_in(blocks: Iterable[str], label: str) -> Iterator[Grid]:
+    """A grid for each block of a file's lines. The first block shows how all are laid out."""
+    form, rows = None, 0
+    for text in blocks:
+        if '"' in text:
+            text = _QUOTED.sub(lambda quoted: quoted[1].strip().translate(_HIDING), text)
+        lines = [line for line in text.split("\n") if not _NOTHING.fullmatch(line)]
+        if not lines:
+            continue
+        if form is None:
+            form, header, lines = _understood(lines)
+        texts, numbers = zip(*map(form.texts_and_numbers, lines), strict=True)
+        values = _numbers(list(numbers), form.separator, label, rows + 1)
+        if not rows:
+            width = values.shape[1]
+            names, headings = _headings(header, form, width, label)
+            # Of several columns of text, the one that has the columns' own names.
+            naming = max(range(len(headings)), key=lambda at: texts[0][at] in names, default=None)
+        if values.shape[1] != width or len(set(map(len, texts))) > 1:
+            raise InputError(f"The rows of {label} differ in length.")
+        rows += len(values)
+        grid = Grid(values, names or None)
+        if naming is not None:
+            grid = replace(grid, row_names=[row[naming] for row in texts], title=headings[naming])
+        yield grid
+    if not rows:
         raise InputError(f"{label} is empty.")
+
+
+def _name(cell: str) -> str:
+    return cell.strip(" '").translate(_SHOWING)
+
+
+def _understood(lines: list[str]) -> tuple[_Form, list[str], list[str]]:
+    """The form of the lines, the cells of their header if they have one, and the lines below."""
     last = lines[-1].strip()
     separator = next((mark for mark in "\t;," if mark in last), None)
     if separator == "," and re.search(r"\d +[-+]?\d+,\d", last):
         separator = None  # spaces between numbers with decimal commas
-
-    def cells_of(line: str) -> list[str]:
-        return [cell.strip(" \"'") for cell in line.split(separator)]
+    form = _Form(separator)
 
     def filled(line: str) -> int:
-        return len(line.rstrip(" \t,;").split(separator))
+        return len(form.cells(line.rstrip(" \t,;")))
 
     # A title is short, and holds words.
-    while len(lines) > 1 and 2 * filled(lines[0]) <= filled(lines[-1]):
-        if all(as_number(cell) is not None for cell in cells_of(lines[0])):
+    while len(lines) > 1 and 2 * filled(lines[0]) <= filled(last):
+        if all(as_number(_name(cell)) is not None for cell in form.cells(lines[0])):
             break
         del lines[0]
-    if separator and all(line[-_LONG:].rstrip(" ").endswith(separator) for line in lines):
-        lines = [line.rstrip(" ")[:-1] for line in lines]
-    header = cells_of(lines[0])
-    has_header = len(lines) > 1 and _are_names(header[1:] or header, cells_of(lines[1])[1:])
-    lines = lines[has_header:]
-    firsts = [line[:_LONGEST_NAME].split(separator, 1)[0].strip(" \"'") for line in lines]
-    is_labelled = (has_header and header[0] == "") or _are_names(firsts, cells_of(lines[-1])[1:])
-    if is_labelled:
-        lines = [line.split(separator, 1)[-1] for line in lines]
-    values = _numbers(lines, separator, label, 1 + rows_skipped)
-    if has_header and len(header) not in (values.shape[1], values.shape[1] + is_labelled):
-        raise InputError(f"{label} has {len(header)} names above {values.shape[1]} columns.")
-    return Grid(
-        values,
-        header[-values.shape[1] :] if has_header else None,
-        firsts if is_labelled else None,
-        header[0] if has_header and len(header) > values.shape[1] else "",
-    )
+    if separator and all(line.rstrip(" ").endswith(separator) for line in lines):
+        form = replace(form, is_padded=True)
+    header, data = (form.cells(form.texts_and_numbers(line)[1]) for line in (lines[0], lines[-1]))
+    if len(lines) > 1 and _are_names(header[1:] or header, data[1:]):
+        header, lines = list(map(_name, header)), lines[1:]
+    else:
+        header = []
+    before = after = 0
+    while before + after < len(data) - 1:
+        if (header[:1] == [""] and not before) or _are_names(
+            _column(lines, form, before), data[before + 1 :]
+        ):
+            before += 1
+        elif _are_words(_column(_some(lines), form, -1 - after - form.is_padded)):
+            after += 1
+        else:
+            break
+    return replace(form, before=before, after=after), header, lines
+
+
+def _column(lines: list[str], form: _Form, place: int) -> list[str]:
+    """The cells at a place near either end. A line that is too short gives its last or first."""
+    if place < 0:
+        return [line.rsplit(form.separator, -place)[place:][0] for line in lines]
+    return [form.cells(line, place + 1)[: place + 1][-1] for line in lines]
+
+
+def _some(items: list[str]) -> list[str]:
+    return items[:: len(items) // _SAMPLE + 1]
+
+
+def _are_words(cells: list[str]) -> bool:
+    return 2 * sum(as_number(_name(cell)) is None for cell in cells) > len(cells)
 
 
 def _are_names(cells: list[str], data: list[str]) -> bool:
     """Whether the cells are words, or distinct whole numbers that don't look like ``data``."""
-    some = cells[:: len(cells) // _LONG + 1]
-    if 2 * sum(as_number(cell) is None for cell in some) > len(some):
+    if _are_words(_some(cells)):
         return True
-    if len(cells) < 2 or not all(map(str.isdecimal, cells)) or len(set(cells)) < len(cells):
+    if not all(_name(cell).isdecimal() for cell in cells):
         return False
-    if any(re.search(r"\d[.,]\d", cell) for cell in data):
+    numbers = [int(_name(cell)) for cell in cells]
+    if len(set(numbers)) < max(2, len(numbers)):
+        return False
+    if any(re.search(r"\d[.,]\d", _name(cell)) for cell in data):
         return True
-    return len(cells) > _LONG and bool((np.diff(list(map(int, cells))) == 1).all())
+    return len(cells) > _SAMPLE and bool((np.diff(numbers) == 1).all())
+
+
+def _headings(
+    header: list[str], form: _Form, width: int, label: str
+) -> tuple[list[str], list[str]]:
+    """The names above the numbers, and those above the columns of text."""
+    if not header:
+        return [], [""] * (form.before + form.after)
+    lacking = form.before + width + form.after - len(header)
+    if lacking not in (0, bool(form.before)):  # R gives its row names no heading
+        raise InputError(f"{label} has {len(header)} names above {len(header) + lacking} columns.")
+    header, end = [""] * lacking + header, form.before + width
+    return header[form.before : end], header[: form.before] + header[end:]
 
 
 def _numbers(lines: list[str], separator: str | None, label: str, first_row: int) -> np.ndarray:
     plain = [line.replace("n/a", "nan") if "/" in line else line for line in lines]
-    if separator != ",":
-        plain = [line.replace(",", ".") for line in plain]
+    for comma in {",", _STAND_INS[0]} - {separator}:
+        plain = [line.replace(comma, ".") for line in plain]
     try:
-        return np.loadtxt(plain, delimiter=separator, comments=None, quotechar='"', ndmin=2)
+        return np.loadtxt(plain, delimiter=separator, comments=None, ndmin=2)
     except ValueError:
         return _numbers_cell_by_cell(lines, separator, label, first_row)
 
@@ -201,7 +175,7 @@ def _numbers_cell_by_cell(
     """Slow, but it knows every spelling of a gap, and can say what is wrong."""
     rows: list[list[float | None]] = []
     for number, line in enumerate(lines, start=first_row):
-        cells = [cell.strip(' "') for cell in line.split(separator)]
+        cells = list(map(_name, line.split(separator)))
         row = [as_number(cell.replace(",", ".")) for cell in cells]
         if None in row:
             raise InputError(

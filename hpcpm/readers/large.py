@@ -1,14 +1,16 @@
 """Arrays that stay on disk, and are read a part at a time."""
 
 import math
+import os
 import shutil
 import struct
 import tempfile
 import weakref
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,12 +19,19 @@ from numpy.lib import format as npy
 
 from hpcpm.errors import InputError
 from hpcpm.readers.files import open_text, reading
-from hpcpm.readers.grids import Grid, numeric, parse_grid
+from hpcpm.readers.formats import numeric
+from hpcpm.readers.grids import Grid, grids_in
+from hpcpm.readers.matlab import read_variables
 
 #: The most of a stack that is held at once.
 BATCH_BYTES = 2**27
 # Enough lines to show a table's title, header and row names.
 _OPENING_LINES = 12
+# zlib can expand this a thousandfold.
+_DEFLATED_BYTES = 2**16
+_MAT_COMPRESSED, _MAT_COMPLEX = 15, 0x800
+# MATLAB may store doubles in any type that holds them exactly.
+_MAT_TYPES = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 7: "<f4", 9: "<f8"}
 
 
 class OnDisk:
@@ -102,34 +111,83 @@ def _scratch_file(path: Path, size: int) -> IO[bytes]:
 
 
 def open_table(path: Path) -> Grid:
-    """A large text file's grid, parsed a block of lines at a time."""
-    with reading(path), open_text(path) as text:
-        opening = "".join(islice((line for line in text if line.strip(" \t\n,;")), _OPENING_LINES))
-        first = parse_grid(opening, str(path))
-        known, width = first.values.shape
+    """A text file's grid, parsed a block of lines at a time."""
+    size = BATCH_BYTES // 8  # parsing holds several copies
+    with reading(path), open_text(path, size) as text:
+        opening = "".join(islice((line for line in text if line.strip()), _OPENING_LINES))
+        blocks = iter(lambda: text.read(size) + text.readline(), "")
         unpacked = _scratch_file(path, path.stat().st_size)
-        unpacked.write(first.values.tobytes())
-        count, names = known, first.row_names
-        for block in _blocks(text):
-            # Under the same opening, every block is understood in the same way.
-            grid = parse_grid(opening + block, str(path), rows_skipped=count - known)
-            if grid.values.shape[1] != width or bool(grid.row_names) != bool(names):
-                raise InputError(f"The first column of {path} repeats an id, or lacks some.")
-            unpacked.write(grid.values[known:].tobytes())
-            count += len(grid.values) - known
-            names = names and names + (grid.row_names or [])[known:]
+        count, names = 0, []
+        for grid in grids_in(chain([opening + next(blocks, "")], blocks), str(path)):
+            unpacked.write(grid.values.data)
+            count += len(grid.values)
+            names += grid.row_names or []
         unpacked.seek(0)
-    values: Any = OnDisk(unpacked, (count, width), False, first.values.dtype)
-    return replace(first, values=values, row_names=names)
+    values: Any = OnDisk(unpacked, (count, grid.values.shape[1]), False, grid.values.dtype)
+    return replace(grid, values=values, row_names=names or None)
 
 
-def _blocks(text: IO[str]) -> Iterator[str]:
-    # Parsing holds about four copies.
-    while block := text.read(BATCH_BYTES // 4):
-        yield block + text.readline()
+def open_mat(path: Path) -> dict[str, Any]:
+    """A MATLAB file's variables. Large arrays stay on disk, unless a struct or cell holds them."""
+    import h5py
+    import pymatreader
+
+    if path.stat().st_size < BATCH_BYTES // 8:
+        return read_variables(path)
+    listed = pymatreader.whosmat(path)
+    large = {
+        name
+        for name, shape, kind in listed
+        if kind in ("double", "single", "unknown") and math.prod(shape) * 8 > BATCH_BYTES
+    }
+    if h5py.is_hdf5(path):
+        arrays: dict[str, Any] = {name: _InHdf5(path, name) for name in large}
+    else:
+        arrays = dict(_old_mat_arrays(path, listed, large)) if large else {}
+    small = [name for name, _, _ in listed if name not in arrays]
+    return (read_variables(path, small) if small else {}) | arrays
 
 
-class InHdf5:
+def _old_mat_arrays(path: Path, listed: list[Any], wanted: set[str]) -> Iterator[tuple[str, Any]]:
+    """SciPy reads a variable only whole. In versions 5 to 7, each is one tagged element."""
+    with path.open("rb") as file:
+        if not file.read(128).endswith(b"\x01IM"):
+            return
+        for name, shape, _ in listed:
+            kind, size = struct.unpack("<II", file.read(8))
+            start = file.tell()
+            if name in wanted:
+                if kind == _MAT_COMPRESSED:
+                    element = _inflated(file, size, _scratch_file(path, math.prod(shape) * 8))
+                    element.seek(8)
+                else:
+                    element = path.open("rb")
+                    element.seek(start)
+                yield name, _old_mat_array(element, shape)
+            file.seek(start + size)
+
+
+def _inflated(file: IO[bytes], size: int, unpacked: IO[bytes]) -> IO[bytes]:
+    stream = zlib.decompressobj()
+    for left in range(size, 0, -_DEFLATED_BYTES):
+        unpacked.write(stream.decompress(file.read(min(left, _DEFLATED_BYTES))))
+    if not stream.eof:
+        raise EOFError("it is truncated")
+    return unpacked
+
+
+def _old_mat_array(element: IO[bytes], shape: tuple[int, ...]) -> OnDisk:
+    """Its flags, shape, name and values each follow a tag. If complex, it is only to be refused."""
+    is_complex = struct.unpack("<4I", element.read(16))[2] & _MAT_COMPLEX
+    for _ in ("shape", "name"):
+        kind, size = struct.unpack("<II", element.read(8))
+        if kind < 2**16:  # or else it is short, and lies within its tag
+            element.seek(math.ceil(size / 8) * 8, os.SEEK_CUR)
+    kind, _ = struct.unpack("<II", element.read(8))
+    return OnDisk(element, shape, True, np.dtype(complex if is_complex else _MAT_TYPES[kind]))
+
+
+class _InHdf5:
     """A variable of a v7.3 file, whose axes are stored in reverse."""
 
     def __init__(self, path: Path, name: str) -> None:

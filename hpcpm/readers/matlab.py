@@ -22,21 +22,6 @@ def read_variables(path: Path, names: list[str] | None = None) -> dict[str, Any]
         return _flattened(pymatreader.read_mat(path, variable_names=names))
 
 
-def read_without_copies(path: Path) -> dict[str, Any]:
-    """``read_variables`` for a large file before v7.3. pymatreader would hold each array twice."""
-    import scipy.io
-
-    loaded = scipy.io.loadmat(path, squeeze_me=True)
-    others = [
-        name
-        for name, value in loaded.items()
-        if not (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
-    ]
-    for name in others:
-        del loaded[name]
-    return read_variables(path, others) | loaded
-
-
 def _flattened(struct: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in struct.items():

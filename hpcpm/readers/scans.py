@@ -13,7 +13,7 @@ from hpcpm.errors import InputError
 from hpcpm.readers.atlases import IMAGES
 from hpcpm.readers.bids import CONFOUNDS, entities
 from hpcpm.readers.files import reading
-from hpcpm.readers.grids import ENDINGS
+from hpcpm.readers.formats import ENDINGS
 from hpcpm.readers.layouts import Layout
 
 SCAN_ENDINGS = (*ENDINGS, *IMAGES)
@@ -37,12 +37,13 @@ _SECONDS_IN = {"sec": 1, "msec": 1e-3}
 class Scan:
     path: Path
     motion_table: Path | None
+    outliers: Path | None
     #: Known only where it is needed, for denoising.
     repetition_time: float | None = None
 
     @property
     def files(self) -> list[Path]:
-        return [self.path, self.motion_table] if self.motion_table else [self.path]
+        return list(filter(None, [self.path, self.motion_table, self.outliers]))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from hpcpm.readers.bids import CONFOUNDS, read_displacement
 from hpcpm.readers.denoising import Nuisance, denoised, regressed_then_filtered
 from hpcpm.readers.edges import is_symmetric, refuse_size
 from hpcpm.readers.files import reading
-from hpcpm.readers.grids import read_grid
+from hpcpm.readers.formats import read_grid
 from hpcpm.readers.scans import Scan
 
 #: A scan needs this many volumes, or as many degrees of freedom once it is denoised.
@@ -53,9 +53,9 @@ def scan_matrix(scan: Scan, recipe: Recipe) -> tuple[np.ndarray | None, list[str
     else:
         series, names = read_series(scan.path, recipe)
     if nuisance is None:
-        series = series[~np.isnan(series).all(axis=1)]  # censored volumes
+        series = _without_censored(series, scan)
     else:
-        refuse_other_length(scan, len(series), len(nuisance.scrubbed))
+        refuse_other_length(scan.path, len(series), scan.motion_table, len(nuisance.scrubbed))
     if len(series) < LEAST_FREEDOM:
         return None, names
     # Averaging a constant can leave rounding noise, which would correlate like any signal.
@@ -74,9 +74,19 @@ def scan_matrix(scan: Scan, recipe: Recipe) -> tuple[np.ndarray | None, list[str
     return matrix.astype(np.float32), names
 
 
-def refuse_other_length(scan: Scan, volumes: int, rows: int) -> None:
+def _without_censored(series: np.ndarray, scan: Scan) -> np.ndarray:
+    """Depending on its mode, XCP-D has removed its outliers, or has only interpolated them."""
+    if scan.outliers:
+        kept = read_displacement(scan.outliers) == 0
+        if len(series) != kept.sum():
+            refuse_other_length(scan.path, len(series), scan.outliers, len(kept))
+            series = series[kept]
+    return series[~np.isnan(series).all(axis=1)]
+
+
+def refuse_other_length(scan: Path, volumes: int, table: Path | None, rows: int) -> None:
     if volumes != rows:
-        raise InputError(f"{scan.path} has {volumes} volumes, but {scan.motion_table} has {rows}.")
+        raise InputError(f"{scan} has {volumes} volumes, but {table} has {rows}.")
 
 
 def read_series(path: Path, recipe: Recipe) -> tuple[np.ndarray, list[str]]:

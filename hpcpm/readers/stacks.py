@@ -1,7 +1,7 @@
 """Many subjects' connectomes in one array or file, read a few at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from hpcpm.readers import large
 from hpcpm.readers.cells import clean, name_key
 from hpcpm.readers.edges import MOST_NODES, is_symmetric
 from hpcpm.readers.files import reading
-from hpcpm.readers.grids import TEXT_ENDINGS, Grid, grid_among, numeric, parse_grid, read_grid
-from hpcpm.readers.matlab import read_variables, read_without_copies
+from hpcpm.readers.formats import TEXT_ENDINGS, grid_among, numeric, read_grid
+from hpcpm.readers.grids import Grid
 from hpcpm.readers.subjects import ID_NAMES
 from hpcpm.store.schemas import nodes_in
 
@@ -114,14 +114,13 @@ def stack_in_file(path: Path, variable: str | None, expected: int | None) -> Sta
     ending = path.suffix.lower()
     if ending == ".npy":
         return stack_in_array(path.name, large.open_npy(path), expected)
-    if is_netmats(path):
-        return _netmats(path)
     if ending not in (".mat", ".npz"):
         with reading(path):
-            is_large = ending in TEXT_ENDINGS and path.stat().st_size > large.BATCH_BYTES // 4
+            is_large = ending in TEXT_ENDINGS and path.stat().st_size > large.BATCH_BYTES // 8
         grid = large.open_table(path) if is_large else read_grid(path, None, could_be_connectomes)
         return stack_in_array(path.name, grid.values, expected, ids=_row_ids(grid))
-    variables = _open_archive(path)
+    with reading(path):
+        variables = large.open_npz(path) if ending == ".npz" else large.open_mat(path)
     grid = grid_among(variables, path, variable, could_be_connectomes)
     ids = next(
         (_texts(v) for name, v in variables.items() if name_key(name) in _ID_VARIABLES), None
@@ -148,45 +147,3 @@ def _row_ids(grid: Grid) -> list[str] | None:
     count = grid.values.shape[0]
     numbering = [list(map(str, range(first, first + count))) for first in (0, 1)]
     return None if not grid.title and grid.row_names in numbering else grid.row_names
-
-
-def _open_archive(path: Path) -> Mapping[str, Any]:
-    """A file's variables. The stacks in a v7.3 file stay on disk."""
-    import h5py
-
-    with reading(path):
-        if path.suffix.lower() == ".npz":
-            return large.open_npz(path)
-        if not h5py.is_hdf5(path):
-            return read_without_copies(path)
-        with h5py.File(path) as file:
-            shapes = {name: getattr(file[name], "shape", ()) for name in file if name[0] != "#"}
-        lazy = [name for name, shape in shapes.items() if len(shape) == 3]
-        small = [name for name in shapes if name not in lazy]
-        return (read_variables(path, small) if small else {}) | {
-            name: large.InHdf5(path, name) for name in lazy
-        }
-
-
-def is_netmats(path: Path) -> bool:
-    return path.name.lower() in ("netmats1.txt", "netmats2.txt")
-
-
-def _netmats(path: Path) -> Stack:
-    """The HCP's matrices, one to a line."""
-    starts = []
-    with reading(path), path.open("rb") as file:
-        start = 0
-        for line in file:
-            if line.strip():
-                starts.append(start)
-            start += len(line)
-
-    def read(places: Sequence[int]) -> Iterator[np.ndarray]:
-        with reading(path), path.open("rb") as file:
-            for place in places:
-                file.seek(starts[place])
-                line = file.readline().decode("utf-8-sig").strip()
-                yield _squared(parse_grid(line, f"subject {place + 1} in {path}").values[0])
-
-    return Stack(path.name, len(starts), read)

@@ -2,6 +2,7 @@
 
 import shutil
 import tracemalloc
+from pathlib import Path
 from types import SimpleNamespace
 
 import hdf5storage
@@ -12,7 +13,7 @@ import scipy.io
 
 import hpcpm
 from hpcpm import InputError
-from hpcpm.readers import files, large, stacks
+from hpcpm.readers import large, stacks
 from hpcpm.store import edges
 
 SUBJECTS, NODES = 400, 50
@@ -26,7 +27,6 @@ TABLE = pd.DataFrame(VECTORS, pd.Index(IDS, name="id")).add_prefix("edge")[::-1]
 def small_memory(monkeypatch):
     monkeypatch.setattr(large, "BATCH_BYTES", 2**17)
     monkeypatch.setattr(stacks, "_CACHE_BYTES", 2**17)
-    monkeypatch.setattr(files, "_OPENING_BYTES", 2**17)
     monkeypatch.setattr(edges, "CHUNK_SUBJECTS", 40)
 
 
@@ -57,6 +57,13 @@ WRITERS = {
     "all.csv": TABLE.to_csv,
     "netmats1.txt": lambda path: np.savetxt(path, matrices().reshape(SUBJECTS, -1), "%.4f"),
     "resultsROI_Condition001.mat": conn,
+    "uncompressed.mat": lambda path: scipy.io.savemat(
+        path, {"ids": np.array(IDS[::-1], object), "all_mats": matrices()[::-1].T}
+    ),
+    "compressed.mat": lambda path: scipy.io.savemat(
+        path, {"tr": 2.0, "fc": VECTORS[::-1], "ids": IDS[::-1]}, do_compression=True
+    ),
+    "vectors-7.3.mat": lambda path: hdf5storage.savemat(str(path), {"fc": VECTORS.T}),
 }
 
 
@@ -68,11 +75,33 @@ def test_a_stack_is_never_held_whole(name, tmp_path):
     assert peak_bytes(tmp_path / name) < VECTORS.nbytes / 2
 
 
-def test_an_old_matlab_stack_is_held_only_once(tmp_path):
-    scipy.io.savemat(tmp_path / "all.mat", {"all_mats": matrices().T, "ids": np.array(IDS, object)})
-    dataset = hpcpm.import_connectomes(tmp_path / "all.mat")
-    assert dataset["subject"].values.tolist() == IDS
-    assert peak_bytes(tmp_path / "all.mat") < 1.5 * matrices().nbytes
+@pytest.mark.parametrize(
+    "name", ["test3dmatrix_6.5.1_GLNX86", "test3dmatrix_7.4_GLNX86", "testmulti_7.4_GLNX86"]
+)
+def test_matlabs_own_files_are_streamed_as_scipy_reads_them(name, monkeypatch):
+    monkeypatch.setattr(large, "BATCH_BYTES", 40)
+    path = Path(scipy.io.matlab.__file__).parent / "tests" / "data" / f"{name}.mat"
+    if not path.exists():
+        pytest.skip("SciPy was installed without its test data.")
+    expected = scipy.io.loadmat(path)
+    for variable, array in large.open_mat(path).items():
+        assert isinstance(array, large.OnDisk)
+        where = (slice(None), [0, 2], slice(None))[: len(array.shape)]
+        np.testing.assert_array_equal(array[where], expected[variable][where])
+
+
+@pytest.mark.parametrize("name", ["uncompressed.mat", "compressed.mat", "all.npz"])
+def test_a_truncated_stack_is_named(name, tmp_path):
+    WRITERS[name](tmp_path / name)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-50_000])
+    with pytest.raises(InputError, match=f"Can't read .*{name}"):
+        hpcpm.import_connectomes(tmp_path / name, edge_order="upper")
+
+
+def test_a_complex_stack_is_refused(tmp_path):
+    scipy.io.savemat(tmp_path / "all.mat", {"fc": matrices()[:20].T * 1j})
+    with pytest.raises(InputError, match="real numbers"):
+        hpcpm.import_connectomes(tmp_path / "all.mat", variable="fc")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
@@ -91,7 +120,7 @@ def test_a_fault_deep_in_a_large_table_is_placed(tmp_path):
     with pytest.raises(InputError, match=r"Row 51 .* 'oops'"):
         hpcpm.import_connectomes(tmp_path / "all.csv", edge_order="upper")
     TABLE[:60].set_axis([*range(100, 159), 101]).rename_axis("id").to_csv(tmp_path / "all.csv")
-    with pytest.raises(InputError, match=r"repeats an id|names above"):
+    with pytest.raises(InputError, match=r"'101' is on both subject 2 .* subject 60"):
         hpcpm.import_connectomes(tmp_path / "all.csv", edge_order="upper")
 
 

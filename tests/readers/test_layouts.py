@@ -68,6 +68,20 @@ def test_the_hcps_second_file_is_not_a_second_visit(tmp_path):
         hpcpm.import_connectomes(hcp(tmp_path)[0] / "**/netmats?.txt", average_runs=True)
 
 
+def test_the_users_ids_come_before_the_hcps_list(tmp_path):
+    dataset = hpcpm.import_connectomes(hcp(tmp_path)[0], ids=list("abcdefg"))
+    assert dataset["subject"].values.tolist() == list("abcdefg")
+
+
+def test_gretnas_folders_tell_its_files_whatever_the_ids(tmp_path):
+    ids = [f"patient{number}" for number in range(7)]
+    write_each(tmp_path, "GretnaSFCMatrixZ/z{}.txt", Z / 3, ids=ids)
+    write_each(tmp_path, "GretnaSFCMatrixR/r{}.txt", np.tanh(Z / 3), ids=ids)
+    dataset = hpcpm.import_connectomes(tmp_path)
+    assert dataset["subject"].values.tolist() == ids
+    np.testing.assert_allclose(dataset["connectivity"], EDGES / 3, 1e-6)
+
+
 def test_conns_numbers_are_places_and_not_ids(tmp_path):
     conn_subjects(tmp_path)
     table = people().assign(participant_id=[7, 6, 5, 4, 3, 2, 1])
@@ -114,12 +128,20 @@ def test_nodes_are_matched_by_name_between_files(tmp_path):
 
 def test_xcp_ds_motion_is_kept(tmp_path):
     tables = [pd.DataFrame({"framewise_displacement": [np.nan, 0.1, at]}) for at in range(7)]
+    tables[0] = tables[6].assign(framewise_displacement_filtered=[np.nan, 0.1, 0])
     name = "{0}/func/{0}_task-rest_motion.tsv"
     write_each(
-        tmp_path, name, tables, lambda path, table: table.to_csv(path, index=False, na_rep="n/a")
+        tmp_path, name, tables, lambda path, table: table.to_csv(path, sep="\t", na_rep="n/a")
     )
     dataset = hpcpm.import_connectomes(xcp_d(tmp_path)[0])
     np.testing.assert_allclose(dataset["mean_fd"], (0.1 + np.arange(7)) / 2)
+
+
+def test_runs_that_xcp_d_joined_are_not_counted_again(tmp_path):
+    name = "{0}/func/{0}_task-rest_run-1_space-MNI152NLin6Asym_seg-Gordon_stat-"
+    write_each(tmp_path, name + "pearsoncorrelation_relmat.tsv", correlations(seed=1), relmat)
+    dataset = hpcpm.import_connectomes(xcp_d(tmp_path)[0], average_runs=True)
+    np.testing.assert_allclose(dataset["connectivity"], EDGES, 1e-6)
 
 
 def test_two_atlases_are_not_taken_for_two_runs(tmp_path):

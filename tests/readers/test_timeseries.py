@@ -95,6 +95,20 @@ def test_censored_volumes_and_uncovered_or_flat_parcels(tmp_path):
     np.testing.assert_allclose(dataset["connectivity"], expected, atol=1e-6)
 
 
+def test_volumes_that_xcp_d_only_interpolated_are_censored(tmp_path):
+    flags = np.insert(np.zeros(60, int), [5, 5, 40], 1)
+    table = pd.DataFrame({"framewise_displacement": flags})
+    write_each(
+        tmp_path, "{}_task-rest_outliers.tsv", [table] * 7, lambda p, t: t.to_csv(p, sep="\t")
+    )
+    interpolated = np.insert(SERIES, [5, 5, 40], 9, axis=1)
+    write_each(tmp_path, XCP_D, [*interpolated[:4], *SERIES[4:]], named)
+    np.testing.assert_allclose(hpcpm.import_timeseries(tmp_path)["connectivity"], EDGES, atol=1e-6)
+    write_each(tmp_path, XCP_D, interpolated[:, 1:], named)
+    with pytest.raises(InputError, match=r"62 volumes, but .*outliers\.tsv has 63"):
+        hpcpm.import_timeseries(tmp_path)
+
+
 def test_series_on_their_side_are_asked_about(tmp_path):
     smooth = scipy.ndimage.uniform_filter1d(SERIES, 3, axis=1)
     write_each(tmp_path, "{}.npy", smooth.transpose(0, 2, 1))

@@ -70,7 +70,8 @@ def conn_variables(matrices):
     order = np.random.default_rng(0).permutation(NODES)
     targets = np.concatenate([matrices[:, :1] * 0 + 0.5, matrices[:, order]], axis=1)
     names2 = cells(["Grey Matter", *cells(NODE_NAMES)[order]])
-    return {"Z": targets, "names": cells(NODE_NAMES), "names2": names2, "DOF": 58.0}
+    others = {"regressors": {"names": cells(["atlas"])}, "SE": np.ones(NODES + 1), "DOF": 58.0}
+    return {"Z": targets, **others, "names": cells(NODE_NAMES), "names2": names2}
 
 
 @layout
@@ -173,7 +174,9 @@ def dpabi_text(folder):
 
 @layout
 def hcp(folder):
-    inner = folder / "netmats" / "3T_HCP1200_MSMAll_d15_ts2"
+    inner = (
+        folder / "netmats_3T_HCP1200_MSMAll_ICAd15_ts2" / "netmats" / "3T_HCP1200_MSMAll_d15_ts2"
+    )
     inner.mkdir(parents=True)
     np.savetxt(inner / "netmats1.txt", Z[::-1].reshape(len(Z), -1))
     np.savetxt(inner / "netmats2.txt", Z[::-1].reshape(len(Z), -1) / 3)
@@ -274,6 +277,26 @@ def r_write_table(folder):
         )
 
     return write_each(folder, "{}.txt", R, write), {}
+
+
+@layout
+def quoted_names_that_hold_commas(folder):
+    names = [f'Gyrus; "{name}", anterior division' for name in NODE_NAMES]
+    return write_each(folder, "{}.csv", R, lambda p, m: pd.DataFrame(m, names, names).to_csv(p)), {}
+
+
+@layout
+def quoted_decimal_commas(folder):
+    return write_each(folder, "{}.csv", R, lambda p, m: pd.DataFrame(m).to_csv(p, decimal=",")), {}
+
+
+@layout
+def names_last_and_other_text(folder):
+    def write(path, matrix):
+        table = pd.DataFrame(matrix, columns=NODE_NAMES).assign(Node=NODE_NAMES, Note="seen")
+        table.set_axis(["visual"] * NODES).to_csv(path, index_label="Network")
+
+    return write_each(folder, "{}.csv", R, write), {}
 
 
 @layout

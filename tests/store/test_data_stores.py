@@ -9,7 +9,7 @@ import xarray as xr
 
 import hpcpm
 from hpcpm import InputError
-from hpcpm.readers import layouts
+from hpcpm.readers import sources
 from hpcpm.store import edges
 from tests.readers.samples import EDGES, R, correlations, people, trials, write_each
 
@@ -115,9 +115,9 @@ def test_a_newer_format_is_refused(store):
 def test_an_identical_import_is_skipped(store, monkeypatch):
     before = contents(store)
     monkeypatch.setattr(
-        layouts,
+        sources,
         "read_grid",
-        lambda *file, read=layouts.read_grid: files.append(file) or read(*file),
+        lambda *file, read=sources.read_grid: files.append(file) or read(*file),
     )
     files = []
     again = hpcpm.import_connectomes(store.parent / "fc", people(), out=store)
