@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 import click
 
@@ -47,7 +47,7 @@ def commands() -> None:
 @commands.command()
 @click.argument("folder", type=click.Path(path_type=Path), default="hpcpm-demo")
 def demo(folder: Path) -> None:
-    """Simulate a study in FOLDER and analyse it."""
+    """Simulate two studies and analyse them, by default in hpcpm-demo."""
     from hpcpm.job import write_template
 
     write_template("demo", folder / "demo.toml")
@@ -56,9 +56,15 @@ def demo(folder: Path) -> None:
 
 @commands.command()
 @click.argument("job", type=click.Path(path_type=Path), default="job.toml")
-@click.option("--analysis", type=click.Choice(["cpm", "twostep"]), default="cpm", show_default=True)
+@click.option(
+    "--analysis",
+    type=click.Choice(["cpm", "twostep"]),
+    default="cpm",
+    show_default=True,
+    help="The kind of study.",
+)
 def init(job: Path, analysis: str) -> None:
-    """Write a commented job file to edit."""
+    """Write a commented job file to edit, by default job.toml."""
     from hpcpm.job import write_template
 
     write_template(analysis, job)
@@ -68,7 +74,10 @@ def init(job: Path, analysis: str) -> None:
 @commands.command()
 @_job_file
 def check(job: Path) -> None:
-    """Validate a job and its data, estimate time and memory, and print its sbatch scripts."""
+    """Validate a job and its data, and estimate its time and memory.
+
+    For SLURM, print its sbatch scripts too.
+    """
     from hpcpm.job import read_job
     from hpcpm.submission import scripts_of
 
@@ -92,7 +101,7 @@ def submit(job: Path) -> None:
 @commands.command()
 @_job_file
 def status(job: Path) -> None:
-    """Show a job's progress, its SLURM jobs and the link to its dashboard."""
+    """Show a job's progress, its SLURM jobs and its dashboard."""
     from hpcpm.submission import Submission
 
     click.echo(Submission(job).status())
@@ -170,24 +179,29 @@ class _Imports(click.Group):
         parameters: list[click.Parameter] = [click.Argument([first], nargs=-1, required=True)]
         parameters += [_option(name, field) for name, field in fields.items() if name != first]
         summary = getattr(hpcpm, kind.call).__doc__.splitlines()[0]
-        return click.Command(cmd_name, params=parameters, callback=callback, help=summary)
+        return click.Command(
+            cmd_name, params=parameters, callback=callback, help=summary, short_help=summary
+        )
+
+
+def _members(field: "FieldInfo") -> tuple[Any, ...]:
+    return field.annotation, *get_args(field.annotation)
 
 
 def _takes_mapping(field: "FieldInfo") -> bool:
-    return dict in map(get_origin, (field.annotation, *get_args(field.annotation)))
+    return dict in map(get_origin, _members(field))
 
 
 def _option(name: str, field: "FieldInfo") -> click.Option:
-    flag = f"--{name.replace('_', '-')}"
-    kind = (
-        "NAME=VALUE"
-        if _takes_mapping(field)
-        else "true|false"
-        if field.annotation is bool
-        else None
-    )
+    choices = [c for kind in _members(field) if get_origin(kind) is Literal for c in get_args(kind)]
+    if field.annotation is bool:
+        choices = ["true", "false"]
     return click.Option(
-        [flag], multiple=True, required=name == "out", metavar=kind, help=field.description
+        [f"--{name.replace('_', '-')}"],
+        multiple=True,
+        required=name == "out" or field.is_required(),
+        metavar="NAME=VALUE" if _takes_mapping(field) else "|".join(map(str, choices)) or "VALUE",
+        help="The store to write." if name == "out" else field.description,
     )
 
 

@@ -73,6 +73,10 @@ def test_import_takes_the_python_functions_options(command, study):
     assert hpcpm.load("data.zarr")["connectivity"].shape == (40, 45)
 
 
+def test_help_gives_an_options_choices(command):
+    assert "--measure r|z|other" in command("import", "connectomes", "--help")[1]
+
+
 def test_check_estimates_the_cost_and_prints_the_scripts(command):
     hpcpm.simulate_connectomes(40, 12, out="data.zarr")
     step = {"call": "cpm", "data": "data.zarr", "outcomes": "score", "out": "cpm.zarr"}

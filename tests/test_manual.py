@@ -9,6 +9,7 @@ import pytest
 
 import hpcpm
 from docs.write_reference import PAGE, reference
+from hpcpm.cli import commands
 from hpcpm.job import CALLS, options_of, read_job
 
 ROOT = Path(__file__).parents[1]
@@ -33,6 +34,15 @@ def test_a_function_and_its_job_step_take_the_same_options(call):
                 *([list(default)] if isinstance(default, tuple) else []),
             ]
             assert declared in spellings or not (declared or default), name
+
+
+def test_every_command_and_flag_is_in_the_manual():
+    manual = (ROOT / "docs/jobs.md").read_text()
+    for name, command in commands.commands.items():
+        (row,) = re.findall(rf"^\| `hpcpm {name} .*", manual, re.M)
+        for parameter in command.params:
+            is_flag = parameter.opts[0].startswith("--")
+            assert (parameter.opts[0] if is_flag else parameter.name.upper()) in row
 
 
 def test_every_link_leads_somewhere():
