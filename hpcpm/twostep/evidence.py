@@ -79,11 +79,6 @@ def sampled_evidence(
     return estimates
 
 
-@compiled
-def _fill_factor(prior: Prior, terms: np.ndarray, unit: int, factor: np.ndarray) -> None:
-    factorise_hessian(prior, terms, unit, factor, 1.0)
-
-
 def _at_modes(prior: Prior, found: Found, unit: int, span: slice) -> Mixture:
     """The prior, and a density at each distinct mode, with a share by its Laplace mass."""
     objectives = found.objectives[:, unit]
@@ -95,7 +90,7 @@ def _at_modes(prior: Prior, found: Found, unit: int, span: slice) -> Mixture:
     for start in objectives.argsort():
         if is_new[start]:
             factor = np.zeros((size, size))
-            _fill_factor(prior, found.terms[start], unit, factor)
+            factorise_hessian(prior, found.terms[start], unit, factor, 1.0)
             is_new &= (((points - points[start]) @ factor) ** 2).sum(axis=1) > _SAME_MODE
             centres.append(points[start])
             factors.append(factor)

@@ -18,6 +18,7 @@ from hpcpm.options import Count, Estimate, Names
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import Data, Result, StorePath
 from hpcpm.twostep.behaviour import labelled
+from hpcpm.twostep.costs import CALL_SECONDS, Workload, worker_bytes
 from hpcpm.twostep.effects import effect_tables, null_arrays
 from hpcpm.twostep.exclusions import ExclusionsOption, exclude
 from hpcpm.twostep.grouptests import Null
@@ -123,13 +124,20 @@ class FitOptions(AnalysisOptions):
         work = f"{len(self.models)} model(s), {sessions:,} sessions in {cells} cell(s)"
         if self.is_finished(prepared.hashes):
             return Estimate(f"{work}: finished already", 0)
-        refits = study.schemes * self.permutations
-        seconds = sum(
-            method.seconds(cohort.model, cohort.lengths.sum(), refits)
-            for cohort in prepared.everyone
-        )
-        memory = 3e8 + sum(cohort.rows.nbytes for cohort in prepared.everyone)
-        return Estimate(work + f", {refits:,} refits of each" * bool(refits), 0.5 + seconds, memory)
+        refits, trials = study.schemes * self.permutations, prepared.everyone[0].lengths.sum()
+        together = sessions / study.baseline(prepared.everyone[0]).units
+        seconds, numbers = CALL_SECONDS, sum(cohort.rows.size for cohort in prepared.everyone)
+        for model in self.models:
+            load = Workload(model, sessions, trials, together, cells)
+            seconds += load.fit_seconds(method) + refits * load.refit_seconds(method)
+            if study.tests and refits:
+                seconds += load.fit_seconds(method._replace(draws=0))
+                # The null is held three times over, on its way into the result.
+                numbers += (
+                    3 * self.permutations * len(study.tests.scheme_of) * len(model.parameters)
+                )
+        work += f", {refits:,} refits of each" * bool(refits)
+        return Estimate(work, seconds, worker_bytes(trials, numbers))
 
     def run(self) -> xr.DataTree:
         prepared = self._prepare()

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpcpm.compiling import compiled, inlined
+from hpcpm.compiling import compiled, inlined, kernel
 from hpcpm.twostep.algebra import factorise, solve
 from hpcpm.twostep.hierarchy import Modes, Prior
 from hpcpm.twostep.kernels import Likelihood, evaluate
@@ -44,7 +44,7 @@ def objective_of(
     return total
 
 
-@inlined
+@kernel
 def factorise_hessian(
     prior: Prior, terms: np.ndarray, unit: int, factor: np.ndarray, weight: float
 ) -> bool:

@@ -16,6 +16,7 @@ from hpcpm.errors import InputError
 from hpcpm.options import Count, Distinct, Estimate, OneOrMore
 from hpcpm.stats.streams import generator
 from hpcpm.store.reading import Result, StorePath
+from hpcpm.twostep.costs import CALL_SECONDS, worker_bytes
 from hpcpm.twostep.em import fit_robust
 from hpcpm.twostep.formulas import build_design
 from hpcpm.twostep.grouptests import Baseline, PriorTests, shuffled_statistics
@@ -113,11 +114,11 @@ class PowerOptions(SimulatingOptions):
         work = f"{self.runs:,} simulated studies at each of {len(plans)} size(s)"
         if self.is_finished(self.hashes(plans)):
             return Estimate(f"{work}: finished already", 0)
-        trials = [_sessions(plan) * plan.trials for plan in plans]
-        each = Method(False, False, 0, 0).seconds(
-            plans[0].model, sum(trials), (1 + _SHUFFLES) * len(self.effects)
-        )
-        return Estimate(work, 0.5 + self.runs * each, 3e8 + 30 * max(trials))
+        loads, method = [plan.workload() for plan in plans], Method(False, False, 0, self.seed)
+        refits = (1 + _SHUFFLES) * len(self.effects)
+        each = sum(load.fit_seconds(method) + refits * load.refit_seconds(method) for load in loads)
+        most = max(load.trials for load in loads)
+        return Estimate(work, CALL_SECONDS + self.runs * each, worker_bytes(most))
 
     def run(self) -> xr.DataTree:
         plans = self._plans()
@@ -127,7 +128,7 @@ class PowerOptions(SimulatingOptions):
         blocks = [
             _Block(f"{place}-{span.start}", place, span)
             for place, plan in enumerate(plans)
-            for span in spans(self.runs, max(1, _SESSIONS_IN_A_BLOCK // _sessions(plan)))
+            for span in spans(self.runs, max(1, _SESSIONS_IN_A_BLOCK // plan.sessions))
         ]
         effects = [(term, *effect) for term, own in self.effects.items() for effect in own.items()]
         scores = np.empty((len(plans), self.runs, 1 + _SHUFFLES, len(effects)))
@@ -193,10 +194,6 @@ class PowerOptions(SimulatingOptions):
         return rejected(even), max(spread, (tempered * (1 - tempered) / (len(even) + 4)) ** 0.5)
 
 
-def _sessions(plan: Plan) -> int:
-    return sum(plan.groups.values()) * len(plan.conditions)
-
-
 def _terms(plan: Plan) -> list[frozenset[str]]:
     """What a study would fit: group by condition, and each effect with the terms inside it."""
     largest = [
@@ -217,7 +214,7 @@ def _power_block(inputs: tuple[list[Plan], int], block: _Block) -> Arrays:
     plan, scores = plans[block.plan], []
     terms = _terms(plan)
     for run in block.runs:
-        index = _sessions(plan), plan.trials, run
+        index = plan.sessions, plan.trials, run
         study = plan.simulate(generator(seed, "power", *index))
         tests = PriorTests(build_design(study.table, (tuple(sorted(term)) for term in terms)))
         cohort = replace(study.cohort(plan.model), bounds=tests.design.bounds)

@@ -10,7 +10,7 @@ from hpcpm.twostep.evidence import laplace, sampled_evidence
 from hpcpm.twostep.hierarchy import Cohort, Modes, Population, spans
 from hpcpm.twostep.kernels import to_natural
 from hpcpm.twostep.search import UNITS_IN_A_SEARCH, search, settle
-from hpcpm.twostep.task import count_stays, simulate
+from hpcpm.twostep.task import TRIALS_AT_ONCE, count_stays, simulate
 
 # Each session is replayed often enough that its cell has this many replays, up to a limit.
 _REPLAYS_OF_A_CELL, _MOST_REPLAYS = 512, 8
@@ -72,8 +72,7 @@ def _summarise(
 def simulated_stays(cohort: Cohort, points: np.ndarray, in_cell: int, seed: int) -> np.ndarray:
     """``count_stays``, summed over replays of each session by an agent with its estimates."""
     counts, replays = [], min(_MOST_REPLAYS, math.ceil(_REPLAYS_OF_A_CELL / in_cell))
-    for units in spans(cohort.units, UNITS_IN_A_SEARCH):
-        span = cohort.span(units)
+    for span in spans(len(points), max(1, TRIALS_AT_ONCE // (replays * cohort.rows.shape[1]))):
         sessions = cohort.sessions[span].repeat(replays)
         natural = to_natural(cohort.model, points[span])[0]
         random, mirrored = generator(seed, "replay", sessions[0]), np.arange(len(sessions)) % 2 == 1

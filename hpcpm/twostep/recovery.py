@@ -16,6 +16,7 @@ from hpcpm.options import Count, Estimate
 from hpcpm.stats.streams import generator
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import Result, StorePath, open_result
+from hpcpm.twostep.costs import CALL_SECONDS, worker_bytes
 from hpcpm.twostep.fitting import Algorithm, Covariance, Draws, method_of
 from hpcpm.twostep.hierarchy import Population
 from hpcpm.twostep.kernels import to_natural
@@ -107,11 +108,11 @@ class RecoverOptions(SimulatingOptions):
     def check(self) -> Estimate:
         plans, method = self._plans(), method_of(self)
         work = f"{self.runs * len(plans) ** 2:,} fits"
-        trials = plans[0].groups["all"] * plans[0].trials
         if self.is_finished(self.hashes(plans)):
             return Estimate(f"{work}: finished already", 0)
-        seconds = self.runs * len(plans) * sum(method.seconds(plan.model, trials) for plan in plans)
-        return Estimate(work, 0.5 + seconds, 3e8 + 30 * trials)
+        loads = [plan.workload() for plan in plans]
+        seconds = self.runs * len(plans) * sum(load.fit_seconds(method) for load in loads)
+        return Estimate(work, CALL_SECONDS + seconds, worker_bytes(loads[0].trials))
 
     def run(self) -> xr.DataTree:
         plans, method = self._plans(), method_of(self)
@@ -209,9 +210,8 @@ def _confusion(fits: pd.DataFrame) -> pd.DataFrame:
     tables = []
     for criterion in fits[list(CRITERIA)].dropna(axis=1, how="all").columns:
         is_best = fits[criterion] == fits.groupby(["simulated", "run"])[criterion].transform("min")
-        wins = is_best / is_best.groupby([fits.simulated, fits.run]).transform(
-            "sum"
-        )  # a tie is split
+        tied = is_best.groupby([fits.simulated, fits.run]).transform("sum")
+        wins = is_best / tied
         shares = wins.groupby([fits.simulated, fits.fitted], sort=False).mean()
         tables.append(
             shares.index.to_frame(index=False).assign(criterion=criterion, share=shares.to_numpy())

@@ -14,18 +14,18 @@ from hpcpm.options import Count, Estimate, Names, OneOrMore, Options, Out, Seed
 from hpcpm.stats.streams import generator
 from hpcpm.store.data import create_data
 from hpcpm.store.reading import StorePath
+from hpcpm.twostep.costs import Workload, worker_bytes
 from hpcpm.twostep.hierarchy import Cohort, Population, spans
 from hpcpm.twostep.kernels import pack_events, to_natural
 from hpcpm.twostep.library import ModelOption
 from hpcpm.twostep.model import EVENTS, Model
 from hpcpm.twostep.populations import given_populations
-from hpcpm.twostep.task import simulate
+from hpcpm.twostep.task import TRIALS_AT_ONCE, simulate
 
 GROUPS, CONDITIONS = ("control", "patient"), ("neutral", "salient")
 MOST_TRIALS = 10**8  # in one simulated study
 _PAPERS_GROUPS = (34, 38)
 _MEAN_AGE, _AGE_SD = 30, 6
-_TRIALS_AT_ONCE = 200_000
 
 Trials = Annotated[Count, Field(ge=2, le=100_000)]
 Moments = Annotated[
@@ -64,13 +64,22 @@ class Plan(NamedTuple):
     correlation: float = 0.0
     age_gap: float = 0.0
 
+    @property
+    def sessions(self) -> int:
+        return sum(self.groups.values()) * len(self.conditions)
+
+    def workload(self) -> Workload:
+        return Workload(
+            self.model, self.sessions, self.sessions * self.trials, len(self.conditions)
+        )
+
     def check(self) -> "Plan":
         if others := [name for name in self.model.columns if name != "number"]:
             raise InputError(
                 f"{self.model.name} can't be simulated: it reads {listing(others)}, which only "
                 "real data have."
             )
-        if (total := sum(self.groups.values()) * len(self.conditions) * self.trials) > MOST_TRIALS:
+        if (total := self.sessions * self.trials) > MOST_TRIALS:
             raise InputError(
                 f"A simulated study can have {MOST_TRIALS:,} trials, and this one has {total:,}."
             )
@@ -117,7 +126,7 @@ class Plan(NamedTuple):
                 )
 
         natural, events = to_natural(self.model, points)[0], []
-        for span in spans(len(place), max(1, _TRIALS_AT_ONCE // self.trials)):
+        for span in spans(len(place), max(1, TRIALS_AT_ONCE // self.trials)):
             numbers = _trial_numbers(self.model, len(span), self.trials)
             events.append(
                 simulate(self.model, natural[span], place[span] % 2 == 1, numbers, random)
@@ -211,11 +220,9 @@ class SimulateOptions(Options):
         ).check()
 
     def check(self) -> Estimate:
-        self._plan()
-        sessions = sum(self.subjects) * len(self.conditions)
-        return Estimate(
-            f"{sessions:,} sessions of {self.trials:,} trials", 0.3 + 2e-7 * sessions * self.trials
-        )
+        sessions = self._plan().sessions
+        work, trials = f"{sessions:,} sessions of {self.trials:,} trials", sessions * self.trials
+        return Estimate(work, 0.02 + 1e-7 * trials, worker_bytes(trials))
 
     def run(self) -> xr.Dataset:
         plan = self._plan()
@@ -224,9 +231,8 @@ class SimulateOptions(Options):
     def _dataset(self, plan: Plan) -> xr.Dataset:
         table, points, events = plan.simulate(generator(self.seed, "trials"))
         table["length"] = self.trials
-        table[[f"true_{name}" for name in self.model.parameters]] = to_natural(self.model, points)[
-            0
-        ]
+        natural, _ = to_natural(self.model, points)
+        table[[f"true_{name}" for name in self.model.parameters]] = natural
         untimed = np.full(events.shape[1:], np.nan, np.float32)
         by_trial = dict(zip(EVENTS, events, strict=True)) | {"rt1": untimed, "rt2": untimed.copy()}
         return xr.Dataset(

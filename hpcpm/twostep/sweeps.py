@@ -14,7 +14,6 @@ from hpcpm.twostep.em import Expect, Fit, fit_plain, fit_robust
 from hpcpm.twostep.expectation import Sums, expect
 from hpcpm.twostep.grouptests import Baseline, Null, Tests, shuffled_statistics
 from hpcpm.twostep.hierarchy import Cohort, Modes, Population, spans
-from hpcpm.twostep.model import Model
 from hpcpm.twostep.posterior import Posteriors, posteriors, simulated_stays
 
 Arrays = dict[str, np.ndarray]
@@ -24,8 +23,8 @@ UNITS_IN_AN_E_STEP = 2048
 # An E-step with no restarts takes 25 ns a trial, so a smaller one is done before it could be sent.
 _TRIALS_WORTH_SENDING = 4_000_000
 _UNITS_IN_A_SUMMARY = 512
-# Sessions x shuffles: about a second's work.
-_REFITS_IN_A_BLOCK = 15_000
+# Sessions x shuffles: about half a second's work. Each block also makes one fit to start from.
+_REFITS_IN_A_BLOCK, _FEWEST_SHUFFLES = 15_000, 25
 
 
 class Method(NamedTuple):
@@ -36,11 +35,6 @@ class Method(NamedTuple):
 
     def fit(self, cohort: Cohort, expect: Expect = expect) -> Fit:
         return (fit_plain if self.is_plain else fit_robust)(cohort, self.full, expect)
-
-    def seconds(self, model: Model, trials: int, refits: int = 0) -> float:
-        """About how much CPU time a fit of this many trials takes, with this many shuffles."""
-        effort = (len(model.parameters) / 5) ** 2
-        return trials * effort * (3e-6 + 2e-8 * self.draws + 4e-7 * refits * (1 + 9 * self.full))
 
 
 class Outcome(NamedTuple):
@@ -180,7 +174,7 @@ def permute(
     baselines = [
         Baseline(cohorts[block.cohort], _as_fit(arrays), method.full) for block, arrays in fits
     ]
-    size = max(1, _REFITS_IN_A_BLOCK // len(cohorts[0].sessions))
+    size = max(_FEWEST_SHUFFLES, _REFITS_IN_A_BLOCK // len(cohorts[0].sessions))
     blocks = [
         _Block(f"{place}-{scheme}-{span.start}", place, span, scheme)
         for place in range(len(cohorts))

@@ -7,6 +7,8 @@ from hpcpm.twostep.kernels import address_of, play
 from hpcpm.twostep.model import EVENTS, Model
 
 WALK_SD, LOWEST_CHANCE, HIGHEST_CHANCE = 0.0275, 0.25, 0.75
+#: A simulation holds eight draws for each trial, so a large study is played in parts.
+TRIALS_AT_ONCE = 200_000
 _GOOD_START, _POOR_START, _START_RANGE = 0.58, 0.31, 0.14
 
 

@@ -253,6 +253,7 @@ def test_shuffles_resume_and_do_not_depend_on_their_blocks(
         return work(*arguments)
 
     monkeypatch.setattr(sweeps, "_REFITS_IN_A_BLOCK", 120)
+    monkeypatch.setattr(sweeps, "_FEWEST_SHUFFLES", 1)
     monkeypatch.setattr(sweeps, "shuffled_statistics", failing)
     with pytest.raises(OSError, match="went down"):
         hpcpm.fit_twostep(small, out=tmp_path / "fit.zarr", **options)
