@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hpcpm.connectome.frozen import CONSENSUS_PERCENTS, consensus
-from hpcpm.connectome.models import NETWORKS
+from hpcpm.connectome.networks import CONSENSUS_PERCENTS, NETWORKS, consensus
 from hpcpm.stats.pvalues import familywise_p
 
 _TOP_NODES = 10
@@ -59,6 +58,7 @@ def consensus_tables(edges: xr.Dataset, atlas: xr.Dataset) -> dict[str, pd.DataF
                     shares = {"share": counts[kept] / fits, "consensus": reached[kept]}
                     parts["consensus_edges"].append(labels | _ends(atlas, kept) | shares)
     tables = {name: _stacked(rows) for name, rows in parts.items()}
+    tables |= {name: _with_difference(tables[name]) for name in regions}
     top_nodes = tables["degree"][tables["degree"]["rank"] <= _TOP_NODES]
     return tables | {"top_nodes": top_nodes.copy(), "nodes": nodes}
 
@@ -67,6 +67,13 @@ def _stacked(parts: list[Columns]) -> pd.DataFrame:
     """Each part has arrays of one length, and labels that hold for all of its rows."""
     columns = zip(*(np.broadcast_arrays(*part.values()) for part in parts), strict=True)
     return pd.DataFrame(dict(zip(parts[0], map(np.concatenate, columns), strict=True)))
+
+
+def _with_difference(counts: pd.DataFrame) -> pd.DataFrame:
+    """Add rows for the positive less the negative edges."""
+    positive, negative = (counts[counts["network"] == sign] for sign in NETWORKS[:2])
+    less = {name: positive[name] - negative[name].to_numpy() for name in ("edges", "share")}
+    return pd.concat([counts, positive.assign(network="difference", **less)], ignore_index=True)
 
 
 def _degree(nodes: pd.DataFrame, ends: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from scipy import special
 
 from hpcpm.connectome.blocks import Block
 from hpcpm.connectome.frozen import EDGE_SETS
-from hpcpm.connectome.models import NETWORKS
+from hpcpm.connectome.networks import NETWORKS
 from hpcpm.connectome.samples import Phenotypes, Sample
 from hpcpm.connectome.study import Plan
 from hpcpm.store.results import Arrays

@@ -10,7 +10,8 @@ from hpcpm.connectome import scoring
 from hpcpm.connectome.covariates import Covariates
 from hpcpm.connectome.cutoffs import all_correlations, critical_r, top_cutoffs
 from hpcpm.connectome.folds import Split, deal_folds, splits_of
-from hpcpm.connectome.models import NETWORKS, Linear, fit_strengths
+from hpcpm.connectome.models import Linear, fit_strengths
+from hpcpm.connectome.networks import NETWORKS
 from hpcpm.connectome.ridge import fit_ridge
 from hpcpm.connectome.selection import Selector
 from hpcpm.connectome.slabs import Slab, slabs_by_fold

@@ -4,19 +4,14 @@ import numpy as np
 
 from hpcpm.connectome.crossvalidation import Problem
 from hpcpm.connectome.folds import whole_sample
-from hpcpm.connectome.models import NETWORKS
+from hpcpm.connectome.networks import CONSENSUS_PERCENTS, NETWORKS, consensus
 from hpcpm.connectome.slabs import slabs_by_fold
 from hpcpm.connectome.strengths import Strengths
 from hpcpm.connectome.training import whole_sample_scores
 from hpcpm.connectome.verdicts import NEGATIVE, in_tiles, selected_at
 
-CONSENSUS_PERCENTS = (100, 90, 80, 70)
 #: The edges selected in the whole sample, and then each consensus set.
 EDGE_SETS = ("selected", *map(str, CONSENSUS_PERCENTS))
-
-
-def consensus(times_selected: np.ndarray, fits: np.ndarray | int, percent: int) -> np.ndarray:
-    return times_selected.astype(np.int64) * 100 >= percent * fits
 
 
 def freeze(problem: Problem, times_selected: np.ndarray, fits: int) -> dict[str, np.ndarray]:

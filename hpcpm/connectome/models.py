@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcpm.compiling import inlined, kernel
+from hpcpm.connectome.networks import NETWORKS
 
-NETWORKS = ("positive", "negative", "combined")
 # How each network's two predictors are made from the two strengths. One that is 0 gets no slope.
 _POSITIVE, _NEGATIVE, _DIFFERENCE, _UNUSED = (1.0, 0.0), (0.0, 1.0), (1.0, -1.0), (0.0, 0.0)
 # Keeps a system solvable when a network has no edge, and is far too small to move a slope.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hpcpm.connectome.models import NETWORKS, Linear
+from hpcpm.connectome.models import Linear
+from hpcpm.connectome.networks import NETWORKS
 
 RIDGE_PENALTIES = 10 ** np.arange(-1, 6.1, 0.5)
 

@@ -85,22 +85,22 @@ def region_matrices(
     """
     own = Outcome(result, regions, outcome, level)
     consensus = choice(own.tables["consensus"], "consensus", consensus)
-    positive, negative = (
+    positive, negative, difference = (
         _triangle(
-            own.rows(regions, network=sign, consensus=consensus),
+            own.rows(regions, network=network, consensus=consensus),
             "region_1",
             "region_2",
             "share" if share else "edges",
         )
         * (100 if share else 1)
-        for sign in SIGNS
+        for network in (*SIGNS, "difference")
     )
     most = float(np.nanmax([positive, negative])) or 1
     decimals = int(share and most < 10)
     matrices = {
         "positive": (positive, _POSITIVE, 0),
         "negative": (negative, _NEGATIVE, 0),
-        "positive less negative": (positive - negative, _SIGNED, -most),
+        "positive less negative": (difference, _SIGNED, -most),
     }
     scale = max(1, len(positive) / 15)
     labels = 0.06 * max(len(wrapped(name, 22, 1)) for name in positive)

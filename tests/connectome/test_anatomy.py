@@ -60,6 +60,10 @@ def test_consensus_counts_add_up(planted):
         totals = tables[name].query(own).groupby("consensus")[["edges", "possible"]].sum()
         assert totals["edges"].to_dict() == counts.to_dict()
         assert set(totals["possible"]) == {630}
+        keys = ["threshold", "consensus", "region_1", "region_2"]
+        signs = tables[name].pivot(index=keys, columns="network", values=["edges", "share"])
+        for wide in (signs["edges"], signs["share"]):
+            np.testing.assert_array_equal(wide["difference"], wide["positive"] - wide["negative"])
 
 
 def test_edge_tests_and_lesions_point_at_the_planted_edges(planted):

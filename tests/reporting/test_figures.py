@@ -90,6 +90,12 @@ def test_a_planted_edge_is_counted_between_the_right_networks(planted):
     assert found == [{(*positive, "1")}, {(*negative, "1")}, {(*positive, "1"), (*negative, "-1")}]
 
 
+def test_the_difference_that_is_drawn_is_the_tables(planted):
+    tables = hpcpm.tables(planted)
+    tables["networks"].loc[tables["networks"]["network"] == "difference", "edges"] = 7
+    assert {text.get_text() for text in figures.region_matrices(tables).axes[2].texts} == {"7"}
+
+
 def test_the_masks_hold_the_planted_edges(planted, tmp_path):
     hpcpm.report(planted, tmp_path / "page.html")
     for sign, nodes in (("positive", POSITIVE), ("negative", NEGATIVE)):
