@@ -43,6 +43,7 @@ def describe(
 class DescribeOptions(AnalysisOptions):
     call: ClassVar[str] = "describe"
     paths: ClassVar[tuple[str, ...]] = ("data", "out")
+    method_version: ClassVar[int] = 2
 
     data: Path | xr.Dataset = Field(description="A store of connectomes or trials, or its Dataset.")
     by: Names | None = Field(

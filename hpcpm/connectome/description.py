@@ -1,5 +1,6 @@
 """The sample at a glance: demographics, normality, and what the phenotypes go with."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from hpcpm.connectome.terms import column_of
 from hpcpm.errors import InputError
@@ -20,7 +21,7 @@ _MOTION = re.compile(
 )
 _SEX = re.compile("sex|gender|female|male", re.I)
 _MOST_CATEGORIES, _FEWEST_VALUES = 20, 5
-_NORMAL_SAMPLES = 1999
+_NORMAL_SAMPLES, _LARGEST_NORMAL_SAMPLE = 1999, 200
 
 
 def describe_connectomes(
@@ -84,11 +85,10 @@ def _label(value: Any) -> str:
 
 def _summaries(numbers: pd.DataFrame, groups: dict[str, pd.Series]) -> Iterator[tuple[Any, ...]]:
     for name, column in numbers.items():
-        parts = [("", "all", column)]
-        for by, group in groups.items():
-            parts += [(by, _label(level), part) for level, part in column.groupby(group)]
-        for by, level, part in parts:
-            yield name, by, level, part.count(), *part.agg(["mean", "std", "min", "median", "max"])
+        for by, group in {"": pd.Series("all", numbers.index), **groups}.items():
+            summary = column.groupby(group).agg(["count", "mean", "std", "min", "median", "max"])
+            for level, *values in summary.itertuples():
+                yield name, by, _label(level), *values
 
 
 def _counts(categories: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
@@ -99,46 +99,59 @@ def _counts(categories: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
                 yield name, _label(value), count, count / column.count()
 
 
+def _two_sided_p(t: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    return 2 * special.stdtr(freedom, -np.abs(t))
+
+
 def _correlations(numbers: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    for pair in itertools.combinations(numbers, 2):
-        both = numbers[list(pair)].dropna()
-        if len(both) >= _FEWEST_VALUES and both.nunique().min() > 1:
-            yield *pair, len(both), *stats.spearmanr(*both.to_numpy().T)
+    present = numbers.notna().to_numpy(float)
+    first, second = np.triu_indices(numbers.shape[1], 1)
+    rho = numbers.corr("spearman", min_periods=_FEWEST_VALUES).to_numpy()[first, second].clip(-1, 1)
+    subjects = (present.T @ present)[first, second].astype(int)
+    with np.errstate(divide="ignore"):
+        p = _two_sided_p(rho * np.sqrt((subjects - 2) / (1 - rho**2)), subjects - 2)
+    rows = zip(numbers.columns[first], numbers.columns[second], subjects, rho, p, strict=True)
+    return itertools.compress(rows, np.isfinite(rho))
 
 
 def _distance_from_normal(values: np.ndarray) -> np.ndarray:
-    below = stats.norm.cdf(np.sort(stats.zscore(values, axis=-1, ddof=1)))
+    centred = np.sort(values - values.mean(axis=-1, keepdims=True))
+    below = special.ndtr(centred / values.std(axis=-1, ddof=1, keepdims=True))
     steps = np.linspace(0, 1, values.shape[-1] + 1)
     return np.maximum(steps[1:] - below, below - steps[:-1]).max(axis=-1)
 
 
+def _for_any_size(distance: np.ndarray, size: int) -> np.ndarray:
+    """The distance on a scale where its null distribution hardly changes with a large size."""
+    return (distance + 1 / (6 * size)) * np.sqrt(size)
+
+
 def _normality(numbers: pd.DataFrame, seed: int) -> Iterator[tuple[Any, ...]]:
     """Kolmogorov-Smirnov, with Lilliefors's null because the mean and SD are estimated."""
-    nulls: dict[int, np.ndarray] = {}
+
+    @functools.cache
+    def null(size: int) -> np.ndarray:
+        samples = generator(seed, "normal samples", size).normal(size=(_NORMAL_SAMPLES, size))
+        return _for_any_size(_distance_from_normal(samples), size)
+
     for name, column in numbers.items():
         values = column.dropna().to_numpy()
-        if len(values) not in nulls:
-            draws = generator(seed, "normal samples", len(values))
-            batches = np.array_split(range(_NORMAL_SAMPLES), 1 + len(values) // 1000)
-            samples = (draws.normal(size=(len(batch), len(values))) for batch in batches)
-            nulls[len(values)] = np.concatenate(list(map(_distance_from_normal, samples)))
-        distance = _distance_from_normal(values)
-        p = float(permutation_p(distance, nulls[len(values)]))
-        yield name, len(values), stats.skew(values), distance, p
+        distance, size = _distance_from_normal(values), len(values)
+        p = permutation_p(_for_any_size(distance, size), null(min(size, _LARGEST_NORMAL_SAMPLE)))
+        skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
+        yield name, size, skewness, distance, float(p)
 
 
 def _differences(numbers: pd.DataFrame, groups: dict[str, pd.Series]) -> Iterator[tuple[Any, ...]]:
     """Welch's t for each pair of groups."""
     for (name, column), (by, group) in itertools.product(numbers.items(), groups.items()):
-        parts = [(_label(level), part) for level, part in column.dropna().groupby(group)]
-        for (first, left), (second, right) in itertools.combinations(parts, 2):
-            if min(len(left), len(right)) > 1 and left.nunique() + right.nunique() > 2:
-                moments = (
-                    value
-                    for part in (left, right)
-                    for value in (part.mean(), part.std(), len(part))
-                )
-                t, p = stats.ttest_ind_from_stats(*moments, equal_var=False)
-                errors = np.array([left.sem(), right.sem()]) ** 2
-                freedom = errors.sum() ** 2 / np.sum(errors**2 / [len(left) - 1, len(right) - 1])
-                yield name, by, first, second, t, freedom, p
+        moments = column.groupby(group).agg(["count", "mean", "var"]).query("count > 1")
+        pairs = np.array(np.triu_indices(len(moments), 1))
+        pairs = pairs[:, moments["var"].to_numpy()[pairs].any(axis=0)]
+        counts, means, variances = moments.to_numpy(float).T[:, pairs]
+        errors = variances / counts
+        t = (means[0] - means[1]) / np.sqrt(errors.sum(axis=0))
+        freedom = errors.sum(axis=0) ** 2 / np.sum(errors**2 / (counts - 1), axis=0)
+        levels = np.array([_label(level) for level in moments.index], object)[pairs]
+        for row in zip(*levels, t, freedom, _two_sided_p(t, freedom), strict=True):
+            yield name, by, *row

@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from statsmodels.stats.diagnostic import lilliefors
 
 import hpcpm
+from hpcpm.connectome.description import _normality
 from tests.connectome.studies import as_dataset
 
 
@@ -40,6 +42,12 @@ def test_p_values_are_uniform_on_null_data():
     tables = hpcpm.tables(hpcpm.describe(data))
     for name in ("normality", "differences", "correlations"):
         assert stats.kstest(tables[name]["p"], "uniform").pvalue > 0.01
+
+
+def test_a_large_samples_normality_is_tested_at_its_level():
+    columns = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 1000)))
+    p = [row[-1] for row in _normality(columns, seed=0)]
+    assert stats.kstest(p, "uniform").pvalue > 0.01
 
 
 def test_free_text_is_not_listed_and_a_wrong_column_is_named():
