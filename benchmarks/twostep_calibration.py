@@ -1,6 +1,6 @@
 """Do the two-step group tests hold their error rate, and do the intervals cover?
 
-    python -m benchmarks.twostep_calibration [--studies 500] [SCENARIO ...]
+    python -m benchmarks.twostep_calibration [--studies 500] [--first 0] [SCENARIO ...]
 
 Each study goes through the public call, by both routes, with 19 shuffles. A scenario of 500
 studies takes about ten CPU-minutes. `real` needs HPCPM_TEST_DATA.
@@ -46,9 +46,10 @@ def relabelled(seed: int, **_: Any) -> xr.Dataset:
 
 SCENARIOS = {
     "null": Scenario("group * condition", {}),
-    # The groups' ages differ by an SD, and either age or group moves every parameter.
+    # The groups' ages differ, and either age or group moves every parameter.
     "age-matters": Scenario("group * condition + age", {"age": in_sds(0.5 / _AGE_SD)}, _AGE_SD),
-    "group-matters": Scenario("group * condition + age", {"group": in_sds(0.5)}, _AGE_SD),
+    "group-matters": Scenario("group * condition + age", {"group": in_sds(1.5)}, _AGE_SD),
+    "age-rules": Scenario("group * condition + age", {"age": in_sds(1.5 / _AGE_SD)}, 1.5 * _AGE_SD),
     "age-by-group": Scenario("group * (condition + age)", {"age": in_sds(0.5 / _AGE_SD)}),
     "real": Scenario("group * condition", {}, make=relabelled),
     "planted": Scenario(
@@ -109,12 +110,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
     parser.add_argument("--studies", type=int, default=500)
+    parser.add_argument("--first", type=int, default=0, help="the first study's seed")
     arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.first + arguments.studies)
     with hpcpm.connect("local", workers=1):
         for name in arguments.scenarios:
-            outcomes = pd.concat(
-                one_study(SCENARIOS[name], seed) for seed in range(arguments.studies)
-            )
+            outcomes = pd.concat(one_study(SCENARIOS[name], seed) for seed in seeds)
             print(f"\n{name}: {arguments.studies} studies, % at the 5% level")
             print(rates(outcomes).round(1).to_string(na_rep=""), flush=True)
 

@@ -72,10 +72,8 @@ class PriorTests:
 
         # The other terms are the same in every shuffle, so fitting them first halves the work.
         tested = np.append(False, self.scheme_of == scheme)
-        others, order = (
-            fitted(self.design.matrix[:, ~tested], baseline.fit),
-            tested.argsort(kind="stable"),
-        )
+        others = fitted(self.design.matrix[:, ~tested], baseline.fit)
+        order = tested.argsort(kind="stable")  # a refit starts its last columns at zero
         for random in randoms:
             fit = fitted(self.design.shuffled(scheme, random)[:, order], others)
             scores = abs(fit.population.coefficients / fit.errors)[-tested.sum() :]
@@ -87,7 +85,6 @@ def shuffled_statistics(
 ) -> Null:
     """The tests of one scheme. Shuffle 0 is the real labels."""
     randoms = (generator(seed, "shuffle", *index, scheme, n) if n else None for n in shuffles)
-    scores, converged = map(
-        np.array, zip(*tests.statistics(baseline, scheme, randoms), strict=True)
-    )
+    refits = tests.statistics(baseline, scheme, randoms)
+    scores, converged = map(np.array, zip(*refits, strict=True))
     return Null(scores, converged[:, None].repeat(scores.shape[1], axis=1))

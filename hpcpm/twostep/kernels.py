@@ -143,26 +143,28 @@ def terms_at(
 def play(
     address: int, natural: np.ndarray, parts: tuple[np.ndarray, ...], events: np.ndarray
 ) -> None:
-    """Fill ``events`` (event, session, trial) by simulating each session at its parameters.
+    """Fill ``events`` (event, game, trial) by simulating each game at its parameters.
 
-    ``parts`` are each (session, trial, some), and side by side they make the simulator's rows.
+    ``parts`` are each (game, trial, some), and side by side they make the simulator's rows. They
+    and ``natural`` may be shorter, and then each of their entries serves several games in turn.
     """
-    _, sessions, trials = events.shape
+    _, games, trials = events.shape
     width = parts[0].shape[2] + parts[1].shape[2] + parts[2].shape[2]
     parameters, rows = np.empty((natural.shape[1], LANES)), np.empty((LANES, trials, width))
     starts, packed = np.empty(LANES, np.int64), np.empty((trials, LANES))
-    for first in range(0, sessions, LANES):
+    for first in range(0, games, LANES):
         for lane in range(LANES):
-            session, starts[lane], left = min(first + lane, sessions - 1), lane * trials * width, 0
+            game, starts[lane], left = min(first + lane, games - 1), lane * trials * width, 0
             for place in range(natural.shape[1]):
-                parameters[place, lane] = natural[session, place]
+                parameters[place, lane] = natural[game * len(natural) // games, place]
             for part in parts:
+                entry = game * len(part) // games
                 for column in range(part.shape[2]):
                     for trial in range(trials):
-                        rows[lane, trial, left + column] = part[session, trial, column]
+                        rows[lane, trial, left + column] = part[entry, trial, column]
                 left += part.shape[2]
         run_scan(address, parameters, rows, starts, trials, packed)  # type: ignore[call-arg]
-        for lane in range(min(LANES, sessions - first)):
+        for lane in range(min(LANES, games - first)):
             for bit in range(len(events)):
                 for trial in range(trials):
                     events[bit, first + lane, trial] = int(packed[trial, lane]) >> bit & 1

@@ -73,19 +73,13 @@ def simulated_stays(cohort: Cohort, points: np.ndarray, in_cell: int, seed: int)
     """``count_stays``, summed over replays of each session by an agent with its estimates."""
     counts, replays = [], min(_MOST_REPLAYS, math.ceil(_REPLAYS_OF_A_CELL / in_cell))
     for span in spans(len(points), max(1, TRIALS_AT_ONCE // (replays * cohort.rows.shape[1]))):
-        sessions = cohort.sessions[span].repeat(replays)
-        natural = to_natural(cohort.model, points[span])[0]
-        random, mirrored = generator(seed, "replay", sessions[0]), np.arange(len(sessions)) % 2 == 1
-        events = simulate(
-            cohort.model,
-            natural.repeat(replays, axis=0),
-            mirrored,
-            cohort.rows[sessions, :, 1:],
-            random,
-        )
-        events[:, np.arange(events.shape[2]) >= cohort.lengths[sessions, None]] = -1
+        sessions, natural = cohort.sessions[span], to_natural(cohort.model, points[span])[0]
+        columns, random = cohort.rows[sessions, :, 1:], generator(seed, "replay", sessions[0])
+        mirrored = np.arange(len(sessions)) % 2 == 1
+        events = simulate(cohort.model, natural, mirrored, columns, random, replays)
+        is_played = np.arange(events.shape[2]) < cohort.lengths[sessions, None]
         # A column that is unknown on a missed trial can't be replayed, as the agent misses none.
-        is_unknown = np.isnan(cohort.rows[sessions, :, 1:]).any(axis=2) & (events[0] >= 0)
-        events[:, is_unknown.any(axis=1)] = -1
+        is_played[(np.isnan(columns).any(axis=2) & is_played).any(axis=1)] = False
+        events[:, ~is_played.repeat(replays, axis=0)] = -1
         counts.append(count_stays(events).reshape(-1, replays, 2, 2, 2).sum(axis=1))
     return np.concatenate(counts)

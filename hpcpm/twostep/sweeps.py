@@ -77,12 +77,7 @@ def fit_cohorts(
     done = run.sweep("fits", _fit_block, _Fits(cohorts, method, known), blocks)
     for place, group in itertools.groupby(done, lambda pair: pair[0].cohort):
         parts = [arrays for _, arrays in group]
-        joined = Posteriors.joined(
-            [
-                Posteriors(*(part[f"session_{name}"] for name in Posteriors._fields))
-                for part in parts
-            ]
-        )
+        joined = Posteriors.joined([_as_posteriors(part) for part in parts])
         fit = known[place] if place in known else _as_fit(parts[0])
         outcomes.append(Outcome(fit, joined, np.concatenate([part["stays"] for part in parts])))
     return outcomes
@@ -101,19 +96,19 @@ def _fit_block(fits: _Fits, block: _Block) -> Arrays:
     }
 
 
+def _as_posteriors(arrays: Arrays) -> Posteriors:
+    return Posteriors._make(arrays[f"session_{name}"] for name in Posteriors._fields)
+
+
 def _as_arrays(fit: Fit) -> Arrays:
-    rest = {
-        name: np.asarray(value)
-        for name, value in fit._asdict().items()
-        if not isinstance(value, tuple)
-    }
-    return fit.population._asdict() | fit.modes._asdict() | rest
+    named = {name: np.asarray(getattr(fit, name)) for name in Fit._fields[2:]}
+    return fit.population._asdict() | fit.modes._asdict() | named
 
 
 def _as_fit(arrays: Arrays) -> Fit:
     population = Population(arrays["coefficients"], arrays["covariances"])
     modes = Modes(arrays["points"], arrays["terms"])
-    ending = (int(arrays["iterations"]), bool(arrays["converged"]))
+    ending = int(arrays["iterations"]), bool(arrays["converged"])
     return Fit(population, modes, arrays["errors"], arrays["collapsed"], *ending)
 
 
@@ -154,14 +149,11 @@ def _expect_everywhere(
 
 
 def _expect_block(step: _Step, block: _Block) -> Arrays:
-    cohort = replace(
-        step.cohort.part(block.span), rows=np.asarray(np.load(step.rows, mmap_mode="c"))
-    )
+    rows = np.asarray(np.load(step.rows, mmap_mode="c"))
+    cohort = replace(step.cohort.part(block.span), rows=rows)
     modes = step.modes.copied(step.cohort.span(block.span))
-    return (
-        expect(cohort, step.population, modes, step.entries, step.restart)._asdict()
-        | modes._asdict()
-    )
+    sums = expect(cohort, step.population, modes, step.entries, step.restart)
+    return sums._asdict() | modes._asdict()
 
 
 def permute(
@@ -188,10 +180,9 @@ def permute(
     ]
     inputs = tests, baselines, method.seed
     for block, arrays in run.sweep("permutations", _shuffle_block, inputs, blocks):
+        places = slice(block.span.start, block.span.stop), tests.scheme_of == block.scheme
         for name, values in nulls[block.cohort]._asdict().items():
-            values[block.span.start : block.span.stop, tests.scheme_of == block.scheme] = arrays[
-                name
-            ]
+            values[places] = arrays[name]
     return nulls
 
 

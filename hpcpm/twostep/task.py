@@ -44,8 +44,9 @@ def simulate(
     mirrored: np.ndarray,
     columns: np.ndarray,
     random: np.random.Generator,
+    replays: int = 1,
 ) -> np.ndarray:
-    """Let one agent play each session.
+    """Let an agent play each session, ``replays`` times over with the same chances of reward.
 
     Parameters
     ----------
@@ -55,12 +56,12 @@ def simulate(
 
     Returns
     -------
-    (event, session, trial), each 0 or 1.
+    (event, session x replay, trial), each 0 or 1.
     """
     sessions, trials, _ = columns.shape
-    draws = random.random((sessions, trials, len(EVENTS)))
+    draws = random.random((sessions * replays, trials, len(EVENTS)))
     parts = draws, reward_chances(random, mirrored, trials), np.array(columns, order="C")
-    events = np.empty((len(EVENTS), sessions, trials), np.int8)
+    events = np.empty((len(EVENTS), len(draws), trials), np.int8)
     play(address_of(model, "simulator"), np.ascontiguousarray(natural), parts, events)
     return events
 
