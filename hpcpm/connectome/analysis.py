@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -19,7 +18,7 @@ from hpcpm.connectome.study import Plan, Study
 from hpcpm.console import say
 from hpcpm.engine.analysis import Run
 from hpcpm.options import Estimate
-from hpcpm.store.reading import Data, StorePath, absolute
+from hpcpm.store.reading import Data, StorePath
 from hpcpm.store.results import Arrays
 
 _LIBRARY_BYTES = 300 * 2**20
@@ -87,7 +86,7 @@ class CpmOptions(CpmSettings):
             seconds += len(block.repeats) * blocks.seconds_for_repeat(plan, columns)
             fits += len(block.repeats) * len(plan.fold_labels) * columns
             working = max(working, columns * blocks.bytes_for_column(plan))
-        subjects, edges = len(study.survey.rows), study.data.sizes["edge"]
+        subjects, edges = len(study.phenotypes.rows), study.data.sizes["edge"]
         work = f"{subjects:,} subjects x {edges:,} edges, {fits:,.0f} fits in {len(grid):,} blocks"
         memory = _LIBRARY_BYTES + min(6 * subjects * edges, CACHE_BYTES) + working
         return Estimate(work, seconds, memory)
@@ -101,9 +100,8 @@ class CpmOptions(CpmSettings):
         notes = list(_notes(study))
         for note in notes:
             say(note)
-        is_stored = isinstance(self.data, Path)
-        path = absolute(self.data) if is_stored else stage_edges(study.data, run.folder / "data")  # type: ignore[arg-type]
-        plans, ids = study.plans_reading(path), study.phenotypes.ids
+        source = study.source or stage_edges(study.data, run.folder / "data")
+        plans, ids = study.plans_reading(source), study.phenotypes.ids
         finished = run.sweep("cpm", blocks.score_block, plans, grid)
         groups = [
             assembly.cross_validation_groups(plans[sample], own, self.permutations, ids)

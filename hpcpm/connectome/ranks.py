@@ -1,10 +1,12 @@
 """Ranks as exact integers: twice the average rank, centred on zero."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from hpcpm.compiling import inlined, kernel
+from hpcpm.compiling import kernel
+
+
+def rank_type(subjects: int) -> type:
+    return np.int16 if subjects < 2**15 else np.int32
 
 
 def centred_ranks(values: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
@@ -14,12 +16,45 @@ def centred_ranks(values: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
     the row's typical one.
     """
     rows = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
-    ranks = np.empty(rows.shape, np.int16 if rows.shape[1] < 2**15 else np.int32)
+    ranks = np.empty(rows.shape, rank_type(rows.shape[1]))
     step = max(1, 2**18 // rows.shape[1])  # argsort's output is four times the size of ours
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
-        _rank_sorted(rows[part], rows[part].argsort(), tolerance, ranks[part])
+        _rank_sorted(rows[part], _argsort(rows[part]), tolerance, ranks[part])
     return ranks.reshape(values.shape)
+
+
+def _argsort(rows: np.ndarray) -> np.ndarray:
+    if rows.dtype != np.float32:
+        return rows.argsort()
+    orders, scratch = np.empty(rows.shape, np.int64), np.empty((2, rows.shape[1]), np.uint64)
+    _radix_sort(rows.view(np.int32), scratch, np.empty((4, 256), np.uint32), orders)
+    return orders
+
+
+@kernel
+def _radix_sort(
+    rows: np.ndarray, scratch: np.ndarray, starts: np.ndarray, orders: np.ndarray
+) -> None:
+    """Sort floats by their bits. Unlike NumPy's, its cost for each subject doesn't grow."""
+    for row, bits in enumerate(rows):
+        for subject in range(len(bits)):
+            increasing = np.uint32(bits[subject] ^ ((bits[subject] >> 31) | 2**31))
+            scratch[0, subject] = increasing + (subject << 32)
+        starts[:] = 0
+        for item in scratch[0]:
+            for byte in range(4):
+                starts[byte, np.uint8(item >> np.uint64(8 * byte))] += 1
+        for byte in range(4):
+            free, before = starts[byte], 0
+            for digit in range(256):
+                free[digit], before = before, before + free[digit]
+            for item in scratch[byte % 2]:
+                digit = np.uint8(item >> np.uint64(8 * byte))
+                scratch[1 - byte % 2, free[digit]] = item
+                free[digit] += 1
+        for place in range(len(bits)):
+            orders[row, place] = scratch[0, place] >> np.uint64(32)
 
 
 @kernel
@@ -35,60 +70,3 @@ def _rank_sorted(rows: np.ndarray, orders: np.ndarray, tolerance: float, ranks: 
                 for place in range(first, stop):
                     ranks[row, order[place]] = first + stop - size
                 first = stop
-
-
-class Reranking(NamedTuple):
-    """Turns whole-sample ranks into those among each fold's training subjects, with no sort.
-
-    A doubled rank drops by two for each held-out subject below it, and by one for each tied
-    with it. Several folds are counted at once, each in its own bits of a word.
-    """
-
-    bits: int
-    folds_in_word: int
-    held_out: np.ndarray  # (word, subject): a 1 in the bits of each fold that holds them out
-    held_out_counts: np.ndarray  # (fold,)
-    scratch: np.ndarray  # (2, subject)
-
-
-def plan_reranking(training: np.ndarray) -> Reranking:
-    """``training`` is (fold, subject) bool."""
-    folds, subjects = training.shape
-    counts = np.sum(~training, axis=1)
-    bits = max(1, int(2 * counts.max()).bit_length())
-    folds_in_word = 63 // bits
-    held_out = np.zeros((-(-folds // folds_in_word), subjects), np.int64)
-    for fold in range(folds):
-        word, lane = divmod(fold, folds_in_word)
-        held_out[word, ~training[fold]] += 1 << (bits * lane)
-    return Reranking(bits, folds_in_word, held_out, counts, np.empty((2, subjects), np.int64))
-
-
-@inlined
-def rerank(whole: np.ndarray, plan: Reranking, fold: int, training: np.ndarray) -> None:
-    """Fill in a row's training ranks, and 0 for held-out subjects. Call it for folds in order."""
-    word, lane = divmod(fold, plan.folds_in_word)
-    held_out, drops = plan.held_out[word], plan.scratch[1]
-    if lane == 0:
-        _count_drops(whole, held_out, plan.scratch[0], drops)
-    shift, mask, centre = plan.bits * lane, (1 << plan.bits) - 1, plan.held_out_counts[fold]
-    for subject in range(len(whole)):
-        rank = whole[subject] + centre - ((drops[subject] >> shift) & mask)
-        training[subject] = 0 if (held_out[subject] >> shift) & 1 else np.int32(rank)
-
-
-@inlined
-def _count_drops(
-    whole: np.ndarray, held_out: np.ndarray, by_rank: np.ndarray, drops: np.ndarray
-) -> None:
-    size, total = len(whole), 0
-    for place in range(size):
-        by_rank[place] = 0
-    for subject in range(size):
-        by_rank[np.uint32(whole[subject] + size - 1) >> 1] += held_out[subject]
-    for place in range(size):
-        tied = by_rank[place]
-        by_rank[place] = total + tied
-        total += 2 * tied
-    for subject in range(size):
-        drops[subject] = by_rank[np.uint32(whole[subject] + size - 1) >> 1]

@@ -19,6 +19,11 @@ class Slab(NamedTuple):
     #: The positions and the values, with NaN, of the edges that each fold fills in for itself.
     gaps: tuple[np.ndarray, np.ndarray] | None = None
 
+    @property
+    def nbytes(self) -> int:
+        arrays = self.values, *self.scores, *(self.gaps or ())
+        return sum({id(array): array.nbytes for array in arrays}.values())
+
 
 def make_slab(
     edges: np.ndarray,
@@ -34,21 +39,17 @@ def make_slab(
     return Slab(edges, values, whole_sample_scores(values, ranked, ranks), gaps)
 
 
-def by_edge_first(values: np.ndarray, subjects: np.ndarray) -> np.ndarray:
-    """``values[subjects].T``, contiguous. NumPy takes two to three times as long."""
-    transposed = np.empty((values.shape[1], len(subjects)), values.dtype)
-    _transpose(np.ascontiguousarray(values), subjects, transposed)
-    return transposed
-
-
 @kernel
-def _transpose(values: np.ndarray, subjects: np.ndarray, transposed: np.ndarray) -> None:
+def transpose(band: np.ndarray, values: np.ndarray, first_subject: int) -> None:
+    """Put a band (subject, edge) into ``values`` (edge, subject). NumPy takes twice as long."""
     # Few rows at a time: they lie a power of two apart, and so compete for the same cache sets.
-    for first_edge in range(0, len(transposed), 256):
-        for first in range(0, len(subjects), 8):
-            for edge in range(first_edge, min(first_edge + 256, len(transposed))):
-                for place in range(first, min(first + 8, len(subjects))):
-                    transposed[edge, place] = values[subjects[place], edge]
+    for first_edge in range(0, len(values), 256):
+        for first in range(0, len(band), 8):
+            rows = band[first : first + 8, first_edge:]
+            for edge in range(min(256, len(values) - first_edge)):
+                target = values[first_edge + edge, first_subject + first :]
+                for row in range(len(rows)):
+                    target[row] = rows[row, edge]
 
 
 def slabs_by_fold(

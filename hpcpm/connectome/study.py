@@ -8,14 +8,15 @@ import xarray as xr
 
 from hpcpm.connectome.covariates import Covariates
 from hpcpm.connectome.crossvalidation import Method, Problem
-from hpcpm.connectome.edges import StoredEdges, Survey, survey_edges
+from hpcpm.connectome.edges import Source, StoredEdges
 from hpcpm.connectome.folds import deal_folds
 from hpcpm.connectome.options import CpmSettings
 from hpcpm.connectome.samples import FEWEST_SUBJECTS, Phenotypes, Sample, check_shuffles
+from hpcpm.connectome.survey import survey_edges
 from hpcpm.connectome.terms import check_design
 from hpcpm.errors import InputError
 from hpcpm.store.hashing import digest
-from hpcpm.store.reading import open_data
+from hpcpm.store.reading import absolute, open_data
 
 MOST_SUBJECTS = 100_000
 _FEWEST_DEGREES_OF_FREEDOM = 3
@@ -62,6 +63,8 @@ class Study:
 
     def __init__(self, options: CpmSettings) -> None:
         self.options = options
+        # Noted before the data are opened, so that no later change of the store can slip through.
+        self.source = Source.at(absolute(options.data)) if isinstance(options.data, Path) else None
         self.data = open_data(options.data, "connectomes")
         self.phenotypes = phenotypes = Phenotypes(self.data, options.where)
         if len(rows := phenotypes.rows) > MOST_SUBJECTS:
@@ -75,21 +78,19 @@ class Study:
         check_shuffles(samples, options.permutations)
         self.lesion_names = _canonical_networks(self.data) if options.lesions else None
         plans = [self._plan(sample) for sample in samples]
-        self.survey: Survey = survey_edges(self.data, rows, [sample.subjects for sample in samples])
+        self.survey = survey_edges(self.data, rows, [sample.subjects for sample in samples])
         self.plans = list(map(self._with_usable_edges, plans, self.survey.incomplete))
         self.atlas = atlas_of(self.data)
         self.hashes = {
             **phenotypes.hashes,
-            "connectivity": digest(self.survey.digests),
+            "connectivity": self.survey.digest,
             "atlas": digest(*(variable.values for variable in self.atlas.variables.values())),
         }
 
-    def plans_reading(self, path: Path) -> list[Plan]:
-        fill = self.options.missing == "mean"
+    def plans_reading(self, source: Source) -> list[Plan]:
+        rows, fill = self.phenotypes.rows, self.options.missing == "mean"
         return [
-            replace(
-                p, edges=StoredEdges(path, self.survey, p.sample.subjects, p.method.ranked, fill)
-            )
+            replace(p, edges=StoredEdges(source, rows[p.sample.subjects], p.method.ranked, fill))
             for p in self.plans
         ]
 

@@ -19,7 +19,8 @@ import numpy as np
 from hpcpm.compiling import inlined, kernel
 from hpcpm.connectome.covariates import Covariates
 from hpcpm.connectome.folds import Split
-from hpcpm.connectome.ranks import Reranking, centred_ranks, plan_reranking, rerank
+from hpcpm.connectome.ranks import centred_ranks
+from hpcpm.connectome.reranking import Reranking, plan_reranking, rerank
 from hpcpm.connectome.vectors import EDGE_LANES, SUBJECT_LANES, aligned_zeros, padded
 
 # Up to here, a sum of products of doubled ranks fits 32 bits: it is under subjects**3 / 3.
@@ -70,7 +71,7 @@ class Training:
 
     def __init__(self, splits: Sequence[Split], confounds: Covariates, ranked: bool) -> None:
         self.splits, self._ranked = splits, ranked
-        self._weights = np.array([split.training for split in splits], float)
+        self._weights = np.array([split.training for split in splits], np.int16)
         self._reranking = plan_reranking(self._weights > 0)
         bases = [confounds.basis(split.training, ranked) for split in splits]
         self._bases = np.zeros((len(splits), max(map(len, bases)), self._weights.shape[1]))
@@ -135,9 +136,9 @@ def _fill_with_ranks(
     scores: Scores, weights: np.ndarray, bases: np.ndarray, plan: Reranking, rows: TrainingRows
 ) -> None:
     for row in range(len(scores.values)):
+        rerank(scores.values[row], plan, rows.exact, row)
         for fold in range(len(weights)):
             exact = rows.exact[fold, row]
-            rerank(scores.values[row], plan, fold, exact)
             _measure(exact, scores.proxy[row], weights[fold], bases[fold], rows, fold, row)
 
 
@@ -172,6 +173,17 @@ def _centre(
 
 
 @inlined
+def _proxy_sums(proxy: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """The count, sum and sum of squares in training. All fit 32 bits, which vectorises best."""
+    count = total = squares = np.int32(0)
+    for subject in range(len(weights)):
+        kept = np.int16(proxy[subject] * weights[subject])
+        count, total = np.int32(count + weights[subject]), np.int32(total + kept)
+        squares = np.int32(squares + kept * kept)
+    return float(count), float(total), float(squares)
+
+
+@inlined
 def _measure(
     exact: np.ndarray,
     proxy: np.ndarray,
@@ -182,14 +194,12 @@ def _measure(
     row: int,
 ) -> None:
     """Fill a row's other fields from its exact scores."""
-    count = squares = cross = proxy_total = proxy_squares = 0.0
+    count, proxy_total, proxy_squares = _proxy_sums(proxy, weights)
+    squares = cross = 0.0
     for subject in range(len(weights)):
-        score, stand_in = np.float64(exact[subject]), proxy[subject] * weights[subject]
-        count += weights[subject]
+        score = np.float64(exact[subject])
         squares += score * score
-        cross += score * stand_in
-        proxy_total += stand_in
-        proxy_squares += stand_in * stand_in
+        cross += score * proxy[subject]
     rows.proxy_loadings[fold, 0, row] = proxy_total / np.sqrt(count)
     left, proxy_left = squares, proxy_squares - proxy_total**2 / count
     for confound in range(len(basis)):

@@ -13,10 +13,10 @@ from scipy import sparse, special
 from hpcpm.connectome import assembly, scoring
 from hpcpm.connectome.assembly import MODEL
 from hpcpm.connectome.blocks import Block, even_spans
-from hpcpm.connectome.edges import read_edges, slab_parts, survey_edges
 from hpcpm.connectome.options import ConnectomeAnalysisOptions
 from hpcpm.connectome.samples import Phenotypes, Sample, check_shuffles
 from hpcpm.connectome.study import as_classes, atlas_of
+from hpcpm.connectome.survey import read_bands, survey_edges
 from hpcpm.connectome.terms import column_of
 from hpcpm.console import say
 from hpcpm.engine.analysis import Run
@@ -129,7 +129,7 @@ class _Validation:
         self.base_rates = result["predictions"].dataset["observed"].isel(repeat=0).mean("subject")
         self.hashes = {
             **self.phenotypes.hashes,
-            "connectivity": digest(survey.digests),
+            "connectivity": survey.digest,
             "result": digest(result.attrs["input_hashes"], self.discovery_options),
         }
 
@@ -190,11 +190,9 @@ class _Validation:
             shape=(intercepts.size, len(edge)),
         )
         filled = 0
-        for part in slab_parts(*data["connectivity"].shape):
-            own = np.flatnonzero((edge >= part.start) & (edge < part.stop))
-            values = read_edges(data, rows, part)[:, edge[own] - part.start]
-            filled += np.sum(lacking := ~np.isfinite(values))
-            predicted += weights[:, own] @ np.where(lacking, entries["mean"].values[own], values).T
+        for own, band in read_bands(data, rows):
+            filled += np.sum(lacking := ~np.isfinite(values := band[:, edge]))
+            predicted[:, own] += weights @ np.where(lacking, entries["mean"].values, values).T
         if filled:
             share = filled / len(edge) / len(rows)
             self.notes.append(

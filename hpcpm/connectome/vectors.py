@@ -6,7 +6,6 @@ All arrays here are C-contiguous and padded, and nothing checks their bounds.
 
 from typing import Any
 
-import numba.extending
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -14,6 +13,16 @@ from numba.core import cgutils
 from numba.cpython.unsafe import numbers
 
 from hpcpm.compiling import inlined
+from hpcpm.connectome.emitting import (
+    DOUBLE,
+    INDEX,
+    INT16,
+    INT32,
+    arguments,
+    intrinsic,
+    pick,
+    repeated,
+)
 
 #: Rows of edges are padded to a multiple of this, and rows of subjects to one of SUBJECT_LANES.
 EDGE_LANES, SUBJECT_LANES = 64, 32
@@ -22,11 +31,7 @@ COLUMN_LANES = 4
 #: Rows that ``add_dots`` takes at once. One sum alone would wait on its own last step.
 ROW_LANES = 4
 
-_INT16, _INT32, _DOUBLE = ir.IntType(16), ir.IntType(32), ir.DoubleType()
-_DOUBLES, _INDEX = ir.VectorType(_DOUBLE, SUBJECT_LANES), cgutils.intp_t
-
-# An intrinsic is called without its first parameter, which a type checker can't know.
-intrinsic: Any = numba.extending.intrinsic
+_DOUBLES = ir.VectorType(DOUBLE, SUBJECT_LANES)
 _trailing_zeros: Any = numbers.trailing_zeros
 
 
@@ -41,69 +46,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-class _Array:
-    """An array argument of an intrinsic."""
-
-    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        array = context.make_array(kind)(context, builder, value)
-        self._builder, self._data = builder, array.data
-        self._element = context.get_data_type(kind.dtype)
-        self.shape = cgutils.unpack_tuple(builder, array.shape)
-
-    def address(self, *indices: Any) -> Any:
-        """That of an element. Indices left off at the end are 0."""
-        builder, offset = self._builder, _INDEX(0)
-        for axis, size in enumerate(self.shape):
-            index = indices[axis] if axis < len(indices) else 0
-            index = _INDEX(index) if isinstance(index, int) else builder.zext(index, _INDEX)
-            offset = builder.add(builder.mul(offset, size), index)
-        return builder.gep(self._data, [offset])
-
-    def item(self, *indices: Any) -> Any:
-        return self._builder.load(self.address(*indices))
-
-    def load(self, lanes: int, *indices: Any) -> Any:
-        kind = ir.VectorType(self._element, lanes)
-        address = self._builder.bitcast(self.address(*indices), kind.as_pointer())
-        return self._builder.load(address, align=1)
-
-    def store(self, vector: Any, *indices: Any) -> None:
-        address = self._builder.bitcast(self.address(*indices), vector.type.as_pointer())
-        self._builder.store(vector, address, align=1)
-
-    def prefetch(self, *indices: Any) -> None:
-        """A hint, which is harmless even out of bounds."""
-        builder, byte_address = self._builder, cgutils.voidptr_t
-        kind = ir.FunctionType(ir.VoidType(), [byte_address, _INT32, _INT32, _INT32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        to_read_as_data = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(
-            hint, [builder.bitcast(self.address(*indices), byte_address), *to_read_as_data]
-        )
-
-
-def _arguments(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    return [
-        _Array(context, builder, kind, value) if isinstance(kind, types.Array) else value
-        for kind, value in zip(signature.args, values, strict=True)
-    ]
-
-
-def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT32, len(lanes))(list(lanes)))
-
-
-def _repeated(builder: Any, value: Any, kind: Any) -> Any:
-    """A vector with the bits of ``value`` in every lane."""
-    return _pick(builder, builder.bitcast(value, ir.VectorType(kind.element, 1)), [0] * kind.count)
-
-
 def _add_products(builder: Any, total: Any, left: Any, right: Any) -> None:
     """Floats add to float64, and int16 x 2n to int32 x n. Either is one instruction."""
     lanes, before = left.type.count, builder.load(total)
-    if left.type.element == _INT16:
-        wide = builder.mul(*(builder.sext(v, ir.VectorType(_INT32, lanes)) for v in (left, right)))
-        pairs = builder.add(*(_pick(builder, wide, range(odd, lanes, 2)) for odd in (0, 1)))
+    if left.type.element == INT16:
+        wide = builder.mul(*(builder.sext(v, ir.VectorType(INT32, lanes)) for v in (left, right)))
+        pairs = builder.add(*(pick(builder, wide, range(odd, lanes, 2)) for odd in (0, 1)))
         builder.store(builder.add(before, pairs), total)
     else:
         wide = builder.fmul(
@@ -122,27 +70,27 @@ def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out:
     """
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        columns, edges, bounds, run, out = _arguments(context, builder, *given)
+        columns, edges, bounds, run, out = arguments(context, builder, *given)
         # As many sums as stay in registers.
         lanes, across = (16, 4) if "+avx512bw" in context.codegen().magic_tuple()[2] else (8, 2)
-        kind, first_edge = ir.VectorType(_INT32, lanes), builder.mul(run, _INDEX(EDGE_LANES))
+        kind, first_edge = ir.VectorType(INT32, lanes), builder.mul(run, INDEX(EDGE_LANES))
         for array, width in ((columns, COLUMN_LANES), (edges, EDGE_LANES)):
-            array.shape[1:] = _INDEX(width), _INDEX(2)
+            array.shape[1:] = INDEX(width), INDEX(2)
         for start in range(0, EDGE_LANES, lanes * across):
             sums = {
                 (column, edge): cgutils.alloca_once_value(builder, kind(None))
                 for column in range(COLUMN_LANES)
                 for edge in range(start, start + lanes * across, lanes)
             }
-            with cgutils.for_range(builder, bounds.shape[0], start=_INDEX(1)) as bound:
-                first = bounds.item(builder.sub(bound.index, _INDEX(1)))
+            with cgutils.for_range(builder, bounds.shape[0], start=INDEX(1)) as bound:
+                first = bounds.item(builder.sub(bound.index, INDEX(1)))
                 with cgutils.for_range(builder, bounds.item(bound.index), start=first) as pair:
                     for (column, edge), total in sums.items():
                         right = edges.load(2 * lanes, pair.index, edge)
-                        left = _repeated(builder, columns.load(2, pair.index, column), kind)
+                        left = repeated(builder, columns.load(2, pair.index, column), kind)
                         _add_products(builder, total, builder.bitcast(left, right.type), right)
                 for (column, edge), total in sums.items():
-                    place = builder.add(first_edge, _INDEX(edge))
+                    place = builder.add(first_edge, INDEX(edge))
                     out.store(builder.load(total), bound.index, column, place)
 
     return types.none(columns, edges, bounds, types.intp, out), generate
@@ -155,24 +103,24 @@ def add_dots(_: Any, lefts: Any, left: Any, rights: Any, which: Any, span: Any, 
     ``span`` is a start and a stop, and ``totals`` float64. int16 rows are summed in 32 bits
     within each lane: see ``longest_dot``.
     """
-    kind = ir.VectorType(_INT32, SUBJECT_LANES // 2) if lefts.dtype == types.int16 else _DOUBLES
+    kind = ir.VectorType(INT32, SUBJECT_LANES // 2) if lefts.dtype == types.int16 else _DOUBLES
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        lefts, left, rights, which, span, totals = _arguments(context, builder, *given)
+        lefts, left, rights, which, span, totals = arguments(context, builder, *given)
         sums = {
             which.item(k): cgutils.alloca_once_value(builder, kind(None)) for k in range(ROW_LANES)
         }
-        steps = *cgutils.unpack_tuple(builder, span), _INDEX(SUBJECT_LANES)
+        steps = *cgutils.unpack_tuple(builder, span), INDEX(SUBJECT_LANES)
         with cgutils.for_range_slice(builder, *steps) as (subject, _):
-            lefts.prefetch(builder.add(left, _INDEX(1)), subject)
+            lefts.prefetch(builder.add(left, INDEX(1)), subject)
             shared = lefts.load(SUBJECT_LANES, left, subject)
             for row, total in sums.items():
                 _add_products(builder, total, shared, rights.load(SUBJECT_LANES, row, subject))
         for place, total in enumerate(map(builder.load, sums.values())):
             if kind != _DOUBLES:
-                total = builder.sitofp(total, ir.VectorType(_DOUBLE, kind.count))
+                total = builder.sitofp(total, ir.VectorType(DOUBLE, kind.count))
             while half := total.type.count // 2:
-                halves = (_pick(builder, total, range(at, at + half)) for at in (0, half))
+                halves = (pick(builder, total, range(at, at + half)) for at in (0, half))
                 total = builder.fadd(*halves)
             totals.store(builder.fadd(totals.load(1, place), total), place)
 
@@ -192,10 +140,10 @@ def add_rows(_: Any, rows: Any, which: Any, weight: Any, totals: Any, row: Any, 
     """
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        rows, which, weight, totals, row, start = _arguments(context, builder, *given)
-        rows.shape[1], weights = _INDEX(SUBJECT_LANES), _repeated(builder, weight, _DOUBLES)
+        rows, which, weight, totals, row, start = arguments(context, builder, *given)
+        rows.shape[1], weights = INDEX(SUBJECT_LANES), repeated(builder, weight, _DOUBLES)
         for line in range(0, SUBJECT_LANES, 8):
-            totals.prefetch(builder.add(row, _INDEX(6)), builder.add(start, _INDEX(line)))
+            totals.prefetch(builder.add(row, INDEX(6)), builder.add(start, INDEX(line)))
         total = cgutils.alloca_once_value(builder, totals.load(SUBJECT_LANES, row, start))
         with cgutils.for_range(builder, which.shape[0]) as loop:
             _add_products(builder, total, weights, rows.load(SUBJECT_LANES, which.item(loop.index)))
@@ -209,9 +157,9 @@ def _bits_set(_: Any, row: Any, start: Any, mask: Any) -> Any:
     """One bit for each of the 64 bytes from ``start``: whether it has any bit of ``mask``."""
 
     def generate(context: Any, builder: Any, *given: Any) -> Any:
-        row, start, mask = _arguments(context, builder, *given)
+        row, start, mask = arguments(context, builder, *given)
         vector = row.load(EDGE_LANES, start)
-        masked = builder.and_(vector, _repeated(builder, mask, vector.type))
+        masked = builder.and_(vector, repeated(builder, mask, vector.type))
         found = builder.icmp_unsigned("!=", masked, vector.type(None))
         return builder.bitcast(found, ir.IntType(EDGE_LANES))
 
