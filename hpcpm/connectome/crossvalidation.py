@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcpm.connectome import scoring
 from hpcpm.connectome.covariates import Covariates
-from hpcpm.connectome.cutoffs import all_correlations, critical_r, top_cutoffs
+from hpcpm.connectome.cutoffs import critical_r, top_cutoffs
 from hpcpm.connectome.folds import Split, deal_folds, splits_of
 from hpcpm.connectome.models import Linear, fit_strengths
 from hpcpm.connectome.networks import NETWORKS
@@ -17,7 +17,7 @@ from hpcpm.connectome.selection import Selector
 from hpcpm.connectome.slabs import Slab, slabs_by_fold
 from hpcpm.connectome.strengths import Strengths
 from hpcpm.connectome.training import Scores, Training, whole_sample_scores
-from hpcpm.connectome.verdicts import by_edge, in_tiles, selected_at
+from hpcpm.connectome.verdicts import by_edge, selected_at
 
 #: Folds that share one pass over the edges.
 FOLDS_AT_ONCE = 10
@@ -147,8 +147,10 @@ class Problem:
         """Cutoffs (fold, column, sign, level), and which candidate each was if they are tuned."""
         method, shape = self.method, (len(splits), len(self.outcomes))
         if method.top_counts:
-            each_fold = (self._allowed_correlations(scores, split) for split in splits)
-            cutoffs = np.stack([top_cutoffs(r, method.top_counts) for r in each_fold])
+            largest = np.full((*shape, 2, max(method.top_counts)), -np.inf)
+            for selector, slab, folds, allowed in self._selectors(scores, splits):
+                selector.keep_largest(slab.scores, largest[folds], allowed)
+            cutoffs = top_cutoffs(largest, method.top_counts)
         else:
             freedom = Training(splits, self.confounds, method.ranked).degrees_of_freedom
             cutoffs = np.empty((*shape, 2, len(method.thresholds)))
@@ -158,10 +160,16 @@ class Problem:
         best = np.stack([self._tune(*fold) for fold in zip(splits, keys, strict=True)])
         return np.take_along_axis(cutoffs, best[..., None, None], axis=-1), best
 
-    def _allowed_correlations(self, scores: Scores, split: Split) -> Iterator[np.ndarray]:
-        ranked = self.method.ranked
-        for edges, r in all_correlations(self.slabs, scores, split, self.confounds, ranked):
-            yield r if self.allowed is None else np.where(self.allowed[:, edges], r, np.nan)
+    def _selectors(
+        self, scores: Scores, splits: Sequence[Split]
+    ) -> Iterator[tuple[Selector, Slab, slice, np.ndarray | None]]:
+        """Each slab with its Selector, the folds that it serves, and its allowed edges."""
+        selectors: dict[tuple[int, int], Selector] = {}
+        for slab, folds in slabs_by_fold(self.slabs, splits, ranked := self.method.ranked):
+            if (key := (folds.start, folds.stop)) not in selectors:
+                selectors[key] = Selector(Training(splits[folds], self.confounds, ranked), scores)
+            allowed = None if self.allowed is None else self.allowed[:, slab.edges]
+            yield selectors[key], slab, folds, allowed
 
     def _tune(self, split: Split, key: tuple[int, ...]) -> np.ndarray:
         """Each column's level with the best combined score; the loosest, if several tie."""
@@ -176,18 +184,12 @@ class Problem:
         self, scores: Scores, splits: Sequence[Split], cutoffs: np.ndarray, kept: int
     ) -> tuple[Strengths, np.ndarray]:
         """The strengths, and the first ``kept`` columns' verdicts (fold, column, edge)."""
-        ranked = self.method.ranked
         strengths = Strengths(
             len(splits), len(self.outcomes), self.method.levels, len(self.families)
         )
         record = np.zeros((len(splits), kept, self.edge_count), np.uint8)
-        selectors: dict[tuple[int, int], Selector] = {}
-        for slab, folds in slabs_by_fold(self.slabs, splits, ranked):
-            if (key := (folds.start, folds.stop)) not in selectors:
-                selectors[key] = Selector(Training(splits[folds], self.confounds, ranked), scores)
-            verdicts = selectors[key].select(slab.scores, cutoffs[folds])
-            if self.allowed is not None:
-                verdicts *= in_tiles(self.allowed[None, :, slab.edges])
+        for selector, slab, folds, allowed in self._selectors(scores, splits):
+            verdicts = selector.select(slab.scores, cutoffs[folds], allowed)
             strengths.add(slab.values, verdicts, folds.start)
             record[folds, :, slab.edges] = by_edge(verdicts[:, :, :kept], len(slab.edges))
         return strengths, record

@@ -3,9 +3,11 @@
 import numpy as np
 
 from hpcpm.connectome.crossvalidation import Problem
-from hpcpm.connectome.cutoffs import all_correlations, critical_r
+from hpcpm.connectome.cutoffs import critical_r
 from hpcpm.connectome.folds import whole_sample
-from hpcpm.connectome.training import Training, whole_sample_scores
+from hpcpm.connectome.slabs import slabs_by_fold
+from hpcpm.connectome.training import Training, TrainingRows, whole_sample_scores
+from hpcpm.connectome.verdicts import TILE
 
 
 def edge_statistics(problem: Problem, kept: int) -> dict[str, np.ndarray]:
@@ -16,12 +18,14 @@ def edge_statistics(problem: Problem, kept: int) -> dict[str, np.ndarray]:
     """
     columns, subjects = problem.outcomes.shape
     split, ranked = whole_sample(subjects), problem.method.ranked
-    scores = whole_sample_scores(problem.outcomes, ranked)
+    training = Training([split], problem.confounds, ranked)
+    outcomes = _unit_rows(training.rows(whole_sample_scores(problem.outcomes, ranked)), 1)
     r = np.empty((columns, problem.edge_count))
-    for edges, part in all_correlations(problem.slabs, scores, split, problem.confounds, ranked):
-        r[:, edges] = part
-    freedom = Training([split], problem.confounds, ranked).degrees_of_freedom
-    cutoff = critical_r(freedom, problem.method.thresholds)[0, 0]
+    for slab, _ in slabs_by_fold(problem.slabs, [split], ranked):
+        for part in (slice(start, start + TILE) for start in range(0, len(slab.edges), TILE)):
+            edges = _unit_rows(training.rows(slab.scores.part(part)), -1)
+            r[:, slab.edges[part]] = outcomes @ edges.T
+    cutoff = critical_r(training.degrees_of_freedom, problem.method.thresholds)[0, 0]
     nodes = int(np.ceil(np.sqrt(2 * problem.edge_count)))
     ends = np.array(np.triu_indices(nodes, 1), np.int32)
     component = np.zeros((kept, problem.edge_count), np.int32)
@@ -40,6 +44,12 @@ def edge_statistics(problem: Problem, kept: int) -> dict[str, np.ndarray]:
         "largest_r": largest_r,
         "largest_component": largest_component,
     }
+
+
+def _unit_rows(rows: TrainingRows, sign: int) -> np.ndarray:
+    """Rows whose product with those of the other sign is r given the confounds. NaN if constant."""
+    scale = np.where(rows.scale[0] > 0, rows.scale[0], np.nan)
+    return np.hstack([rows.exact[0], sign * rows.loadings[0]]) * scale[:, None]
 
 
 def _components(ends: np.ndarray, nodes: int) -> np.ndarray:

@@ -4,6 +4,8 @@
 and negative if -r exceeds the second's. ``training.py`` explains proxies and slack.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from hpcpm.compiling import inlined, kernel
@@ -36,22 +38,36 @@ class Selector:
         self._edge_pairs = aligned_zeros((runs, len(self._pairs), EDGE_LANES, 2), np.int16)
         self._verdicts = np.empty(0, np.uint8)
 
-    def select(self, edges: Scores, cutoffs: np.ndarray) -> np.ndarray:
-        """Tiled verdicts. The next call reuses the array."""
+    def select(self, edges: Scores, cutoffs: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        """Tiled verdicts, of the edges ``allowed`` (column, edge). The next call reuses them."""
+        for rows, verdicts in self._screened(edges, cutoffs, allowed):
+            self._settler.settle(rows, cutoffs, verdicts)
+        return self._verdicts[: -(-len(edges.proxy) // TILE)]
+
+    def keep_largest(self, edges: Scores, heaps: np.ndarray, allowed: np.ndarray | None) -> None:
+        """Keep the largest r and -r in ``heaps`` (fold, column, sign, place), the least first."""
+        for rows, verdicts in self._screened(edges, heaps[..., :1], allowed):
+            self._settler.keep_largest(rows, verdicts, heaps)
+
+    def _screened(
+        self, edges: Scores, cutoffs: np.ndarray, allowed: np.ndarray | None
+    ) -> Iterator[tuple[TrainingRows, np.ndarray]]:
+        """Each tile's rows and its proxies' verdicts, by the cutoffs as they stand then."""
         tiles = -(-len(edges.proxy) // TILE)
         if len(self._verdicts) < tiles:
             self._verdicts = aligned_zeros((tiles, *cutoffs.shape[:2], TILE), np.uint8)
         pairs = self._outcome_pairs, self._edge_pairs, self._bounds
         running = aligned_zeros((len(self._bounds), COLUMN_LANES, TILE), np.int32)
-        rounded, confounded = cutoffs.astype(np.float32), aligned_zeros((TILE,), np.float32)
+        confounded = aligned_zeros((TILE,), np.float32)
         for place, verdicts in enumerate(self._verdicts[:tiles]):
-            tile = edges.part(slice(place * TILE, (place + 1) * TILE))
-            rows = self._training.rows(tile, self._room)
+            tile = edges.part(own := slice(place * TILE, (place + 1) * TILE))
+            rows, rounded = self._training.rows(tile, self._room), cutoffs.astype(np.float32)
             rows.proxy_scale[:, len(tile.proxy) :] = np.nan  # padding is never selected
             _pack_pairs(tile.proxy, self._pairs, self._edge_pairs)
             _screen(*pairs, self._outcomes, rows, rounded, running, confounded, verdicts)
-            self._settler.settle(rows, cutoffs, verdicts)
-        return self._verdicts[:tiles]
+            if allowed is not None:
+                verdicts[..., : len(tile.proxy)] *= allowed[:, own]
+            yield rows, verdicts
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Exact verdicts on the edges that the screen left in doubt."""
+"""Exact correlations, for the few edges that the screen leaves in doubt."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class _Doubts(NamedTuple):
 
     starts: np.ndarray  # (column + 1,)
     edges: np.ndarray
-    products: np.ndarray
+    r: np.ndarray
 
 
 class Settler:
@@ -46,6 +46,10 @@ class Settler:
         """Replace each doubtful one among a tile's verdicts (fold, column, edge)."""
         _settle(self._outcomes, edges, cutoffs, self._span, self._doubts, verdicts)
 
+    def keep_largest(self, edges: TrainingRows, verdicts: np.ndarray, heaps: np.ndarray) -> None:
+        """Offer ``heaps`` (fold, column, sign, place) the r and the -r of each edge not ruled out."""
+        _keep_largest(self._outcomes, edges, self._span, self._doubts, verdicts, heaps)
+
 
 @kernel
 def _settle(
@@ -56,62 +60,101 @@ def _settle(
     doubts: _Doubts,
     verdicts: np.ndarray,
 ) -> None:
-    folds, columns, _ = verdicts.shape
-    for fold in range(folds):
-        _list_doubts(verdicts[fold], doubts)
-        exact = edges.exact[min(fold, len(edges.exact) - 1)]
-        _multiply(outcomes.exact[fold], exact, span, doubts)
-        for column in range(columns):
-            own = cutoffs[fold, column], verdicts[fold, column]
-            _judge(outcomes, edges, fold, column, doubts, *own)
+    for fold in range(len(verdicts)):
+        _list_doubts(verdicts[fold], IN_DOUBT, doubts)
+        _multiply(outcomes, edges, fold, span, doubts)
+        for column in range(verdicts.shape[1]):
+            which, r = _correlations(outcomes, edges, fold, column, doubts)
+            _judge(which, r, cutoffs[fold, column], verdicts[fold, column])
+
+
+@kernel
+def _keep_largest(
+    outcomes: TrainingRows,
+    edges: TrainingRows,
+    span: int,
+    doubts: _Doubts,
+    verdicts: np.ndarray,
+    heaps: np.ndarray,
+) -> None:
+    for fold in range(len(verdicts)):
+        _list_doubts(verdicts[fold], 0xFF, doubts)
+        _multiply(outcomes, edges, fold, span, doubts)
+        for column in range(verdicts.shape[1]):
+            which, r = _correlations(outcomes, edges, fold, column, doubts)
+            for place in range(len(which)):
+                if place == 0 or which[place] != which[place - 1]:
+                    _offer(heaps[fold, column, 0], r[place])
+                    _offer(heaps[fold, column, 1], -r[place])
 
 
 @inlined
-def _list_doubts(verdicts: np.ndarray, doubts: _Doubts) -> None:
+def _list_doubts(verdicts: np.ndarray, mask: int, doubts: _Doubts) -> None:
     count = 0
     for column in range(len(verdicts)):
-        count = find_bytes(verdicts[column], IN_DOUBT, 0, doubts.edges, count)
+        count = find_bytes(verdicts[column], mask, 0, doubts.edges, count)
         last = doubts.edges[max(count - 1, 0)]
         for spare in range(ROW_LANES - 1):
             doubts.edges[count + spare] = last
         count += -count % ROW_LANES
         doubts.starts[column + 1] = count
     for place in range(count):
-        doubts.products[place] = 0
+        doubts.r[place] = 0
 
 
 @inlined
-def _multiply(outcomes: np.ndarray, edges: np.ndarray, span: int, doubts: _Doubts) -> None:
-    subjects = edges.shape[1]
-    for start in range(0, subjects, span):
-        stop = min(start + span, subjects)
-        for column in range(len(outcomes)):
-            for first in range(doubts.starts[column], doubts.starts[column + 1], ROW_LANES):
-                which, totals = doubts.edges[first:], doubts.products[first:]
-                add_dots(outcomes, column, edges, which, (start, stop), totals)
-
-
-@inlined
-def _judge(
-    outcomes: TrainingRows,
-    edges: TrainingRows,
-    fold: int,
-    column: int,
-    doubts: _Doubts,
-    cutoffs: np.ndarray,
-    verdicts: np.ndarray,
+def _multiply(
+    outcomes: TrainingRows, edges: TrainingRows, fold: int, span: int, doubts: _Doubts
 ) -> None:
+    """Leave the sums of products in ``doubts.r``."""
+    lefts, rights = outcomes.exact[fold], edges.exact[min(fold, len(edges.exact) - 1)]
+    for start in range(0, rights.shape[1], span):
+        stop = min(start + span, rights.shape[1])
+        for column in range(len(lefts)):
+            for first in range(doubts.starts[column], doubts.starts[column + 1], ROW_LANES):
+                which, totals = doubts.edges[first:], doubts.r[first:]
+                add_dots(lefts, column, rights, which, (start, stop), totals)
+
+
+@inlined
+def _correlations(
+    outcomes: TrainingRows, edges: TrainingRows, fold: int, column: int, doubts: _Doubts
+) -> tuple[np.ndarray, np.ndarray]:
+    """A column's doubtful edges, and their sums of products turned into r."""
     own = slice(doubts.starts[column], doubts.starts[column + 1])
-    which, products = doubts.edges[own], doubts.products[own]
+    which, r = doubts.edges[own], doubts.r[own]
     for confound, loading in enumerate(outcomes.loadings[fold, column]):
         for place in range(len(which)):
-            products[place] -= loading * edges.loadings[fold, which[place], confound]
+            r[place] -= loading * edges.loadings[fold, which[place], confound]
     scale, scales = outcomes.scale[fold, column], edges.scale[fold]
+    for first in range(0, len(which), ROW_LANES):
+        for lane in range(ROW_LANES):
+            r[first + lane] *= scale * scales[which[first + lane]]
+    return which, r
+
+
+@inlined
+def _judge(which: np.ndarray, r: np.ndarray, cutoffs: np.ndarray, verdicts: np.ndarray) -> None:
     for level in range(cutoffs.shape[1]):
         upper, lower = cutoffs[0, level], -cutoffs[1, level]
-        for place in range(len(which)):
-            edge = which[place]
-            r = products[place] * scale * scales[edge]
+        for place, edge in enumerate(which):
             # No branch: each way is as likely as the other.
-            passed = -np.int64((r > upper) | (r < lower)) & (level + 1 + NEGATIVE * (r < lower))
+            above, below = r[place] > upper, r[place] < lower
+            passed = -np.int64(above | below) & (level + 1 + NEGATIVE * below)
             verdicts[edge] = max(verdicts[edge], passed) if level else passed
+
+
+@inlined
+def _offer(heap: np.ndarray, value: float) -> None:
+    """Put a value in place of a heap's least, which is its first, if it is larger."""
+    if value <= heap[0]:
+        return
+    place, last = 0, len(heap) - 1
+    while 2 * place < last:
+        left, right = 2 * place + 1, min(2 * place + 2, last)
+        child = left + (heap[right] < heap[left])
+        if heap[child] >= value:
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = value

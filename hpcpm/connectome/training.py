@@ -107,16 +107,6 @@ class Training:
         return rows
 
 
-def correlations(outcomes: TrainingRows, edges: TrainingRows) -> np.ndarray:
-    """Exact correlations (outcome, edge) in the first fold. NaN where a row is constant."""
-    left, right = (
-        np.hstack([rows.exact[0], sign * rows.loadings[0]])
-        * np.where(rows.scale[0] > 0, rows.scale[0], np.nan)[:, None]
-        for rows, sign in ((outcomes, 1), (edges, -1))
-    )
-    return left @ right.T
-
-
 @kernel
 def _quantise(values: np.ndarray, proxy: np.ndarray) -> None:
     for row in range(len(values)):

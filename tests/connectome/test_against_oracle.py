@@ -114,6 +114,18 @@ def test_several_levels_in_one_pass(option, correlation):
         assert_same(result, literal.repeat(data["y"].values, folds_of(result)), place)
 
 
+@pytest.mark.parametrize("method", [{"threshold": 0.1}, {"sparsity": 0.02}])
+@pytest.mark.parametrize(("correlation", "edges"), [("spearman", "tied"), ("pearson", "smooth")])
+def test_edges_in_several_tiles_and_slabs(method, correlation, edges, monkeypatch):
+    monkeypatch.setattr("hpcpm.connectome.edges._SLAB_VALUES", 48 * 1024)
+    data, method = study(9, nodes=50, edges=edges), {**method, "correlation": correlation}
+    result = hpcpm.cpm(data, "y", folds="fold", permutations=1, **method)
+    literal, y = oracle.Cpm(data["connectivity"].values, **method), data["y"].values
+    assert_same(result, literal.repeat(y, folds_of(result)))
+    null = literal.repeat(shuffled(y, 1), folds_of(result)).score()
+    assert_allclose(result["scores"]["null"][0, 0, 0], null, atol=1e-9)
+
+
 @pytest.mark.parametrize("option", ["threshold", "sparsity"])
 def test_tuning_is_redone_under_a_shuffle(option):
     data, levels = study(5, effect=0.4), [0.3, 0.1, 0.03]

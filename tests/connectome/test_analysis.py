@@ -1,5 +1,7 @@
 """cpm as users call it: what it keeps, what can't change its answer, and what it refuses."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,9 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hpcpm
-from hpcpm.connectome import edges
+from hpcpm.connectome import edges, survey
 from hpcpm.connectome.analysis import CpmOptions
+from hpcpm.connectome.study import Study
 from tests.connectome.studies import folds_of, study
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -42,9 +45,26 @@ def test_the_answer_depends_on_no_resource_and_no_row_order(store, correlation, 
     assert_same_tables(reference, hpcpm.cpm(store, block_size=3, **keywords))
     reordered = hpcpm.load(store).isel(subject=np.random.default_rng(0).permutation(60))
     assert_same_tables(reference, hpcpm.cpm(reordered, **keywords))
-    monkeypatch.setattr(edges, "CACHE_BYTES", 0)
     monkeypatch.setattr(edges, "_SLAB_VALUES", 60 * 512)
-    assert_same_tables(reference, hpcpm.cpm(store, **keywords))
+    monkeypatch.setattr(survey, "_BAND_VALUES", 0)
+    monkeypatch.setattr("hpcpm.store.edges.CHUNK_SUBJECTS", 25)
+    for cache_bytes in (0, 60 * 4950):  # room for nothing, and for half of the ranks
+        monkeypatch.setattr(edges, "CACHE_BYTES", cache_bytes)
+        assert_same_tables(reference, hpcpm.cpm(reordered, **keywords))
+
+
+def test_a_store_that_is_replaced_during_a_run_is_noticed(tmp_path, monkeypatch):
+    path, plans_reading = tmp_path / "data.zarr", Study.plans_reading
+    hpcpm.simulate_connectomes(30, 20, out=path)
+
+    def after_replacing(*arguments):
+        shutil.rmtree(path)
+        hpcpm.simulate_connectomes(30, 20, seed=1, out=path)
+        return plans_reading(*arguments)
+
+    monkeypatch.setattr(Study, "plans_reading", after_replacing)
+    with pytest.raises(hpcpm.InputError, match="was replaced while"):
+        hpcpm.cpm(path, "score", **QUICK)
 
 
 def test_a_stored_result_is_the_returned_one_and_guards_itself(store, tmp_path):
