@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hpcpm.errors import InputError, suggest
 from hpcpm.twostep.formulas import in_any_case, level_name
 from hpcpm.twostep.selection import CRITERIA
 from hpcpm.twostep.sessions import Sessions
@@ -67,9 +66,6 @@ def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFram
     """Summaries by these columns and by condition; and the measures of each session and subject."""
     sessions = Sessions.of(dataset)
     table = in_any_case(sessions.table, by)
-    for name in by:
-        if name not in table:
-            raise InputError(f"The sessions have no column {name!r}. {suggest(name, table)}")
     factors = [name for name in by if name not in ("subject", "condition")]
     labels = labelled(table, ["subject", *factors, "condition"])
     each_session = _measures(sessions, labels)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from hpcpm.twostep.method import Method
 from hpcpm.twostep.model import Model
-from hpcpm.twostep.sweeps import Method
 
 #: Checking the data, and making and storing the tables.
 CALL_SECONDS = 0.07

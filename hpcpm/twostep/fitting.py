@@ -1,70 +1,34 @@
 """Fitting models to trials, comparing them, and testing groups and conditions."""
 
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from distributed import Client
 from pydantic import Field, field_serializer
 
-from hpcpm.console import say
 from hpcpm.engine.analysis import AnalysisOptions, Run
 from hpcpm.errors import InputError
 from hpcpm.options import Count, Estimate, Names
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import Data, Result, StorePath
+from hpcpm.twostep.assembly import fit_tables, warn
 from hpcpm.twostep.behaviour import labelled
 from hpcpm.twostep.costs import CALL_SECONDS, Workload, worker_bytes
-from hpcpm.twostep.effects import effect_tables, null_arrays
+from hpcpm.twostep.effects import null_arrays
 from hpcpm.twostep.exclusions import ExclusionsOption, exclude
-from hpcpm.twostep.grouptests import Null
 from hpcpm.twostep.hierarchy import Cohort, Population
 from hpcpm.twostep.library import ModelsOption
+from hpcpm.twostep.method import Algorithm, Covariance, Draws, Method
 from hpcpm.twostep.model import Model
 from hpcpm.twostep.populations import fitted_populations, given_populations, population_record
 from hpcpm.twostep.sessions import Sessions
 from hpcpm.twostep.study import Study
-from hpcpm.twostep.summaries import FLAT_VARIANCE, ModelFit, comparison_table
-from hpcpm.twostep.sweeps import Method, fit_cohorts, permute
+from hpcpm.twostep.summaries import ModelFit
+from hpcpm.twostep.sweeps import fit_cohorts, permute
 from hpcpm.twostep.tables import as_tree
-
-Algorithm = Annotated[
-    Literal["robust", "plain"],
-    Field(
-        description="'robust' restarts its searches and uses Fisher scoring. 'plain' is "
-        "the paper's EM."
-    ),
-]
-Covariance = Annotated[
-    Literal["diagonal", "full"],
-    Field(description="Whether parameters may be correlated in the population."),
-]
-Draws = Annotated[
-    Count,
-    Field(
-        ge=0,
-        le=100_000,
-        description="The fewest draws for each session's sampled evidence: 0 for none, or "
-        "50 and more.",
-    ),
-]
-_FEWEST_DRAWS = 50
-_FIRST_TABLES = ("effects", "population", "models", "comparison", "estimates")
-
-
-def method_of(options: Any) -> Method:
-    if 0 < options.draws < _FEWEST_DRAWS:
-        raise InputError(
-            f"The option 'draws' can't be {options.draws}: it should be 0, or at least "
-            f"{_FEWEST_DRAWS}."
-        )
-    return Method(
-        options.algorithm == "plain", options.covariance == "full", options.draws, options.seed
-    )
 
 
 class _Prepared(NamedTuple):
@@ -93,8 +57,8 @@ class FitOptions(AnalysisOptions):
     )
     prior: Literal["flat"] | dict[str, Any] | xr.DataTree | Path | None = Field(
         None,
-        description="Fixes the population: an earlier fit, [mean, variance] by "
-        "parameter, or 'flat'.",
+        description="Fixes the population: an earlier fit, [mean, variance] by parameter, "
+        "or 'flat'.",
     )
     algorithm: Algorithm = "robust"
     covariance: Covariance = "diagonal"
@@ -144,7 +108,7 @@ class FitOptions(AnalysisOptions):
         return self.resume(prepared.hashes, lambda run: self._compute(run, prepared))
 
     def _prepare(self) -> _Prepared:
-        method = method_of(self)
+        method = Method.of(self)
         if self.prior is not None and (self.formula is not None or self.by):
             raise InputError(
                 "A fixed `prior` leaves nothing for `formula` or `by` to fit. "
@@ -182,13 +146,7 @@ class FitOptions(AnalysisOptions):
         if self.prior is None:
             return None
         if isinstance(self.prior, str):
-            return [
-                Population.of(
-                    model,
-                    {name: (mean, FLAT_VARIANCE) for name, (mean, _) in model.population.items()},
-                )
-                for model in self.models
-            ]
+            return [Population.flat(model) for model in self.models]
         if isinstance(self.prior, dict):
             return given_populations(self.models, self.prior, complete=True)
         return fitted_populations(self.prior, self.models)[1]
@@ -206,8 +164,8 @@ class FitOptions(AnalysisOptions):
         if study.tests and study.schemes and self.permutations:
             baselines = [study.baseline(cohort) for cohort in everyone]
             nulls = permute(run, study.tests, baselines, method, self.permutations)
-        tables, table = _tables(fits, nulls, left_out), study.sessions.table
-        _warn(fits, nulls, tables["models"].status)
+        tables, table = fit_tables(fits, nulls, left_out), study.sessions.table
+        warn(fits, nulls, tables["models"].status)
         populations = [] if self._is_flat else priors or [fit.pooled() for fit in fits]
         return as_tree(
             tables,
@@ -219,46 +177,6 @@ class FitOptions(AnalysisOptions):
             sessions=len(table),
             trials=int(table.length.median()),
         )
-
-
-def _tables(
-    fits: list[ModelFit], nulls: list[Null], left_out: pd.DataFrame
-) -> dict[str, pd.DataFrame]:
-    """Every model's tables, one under another, and those of the whole study."""
-    each = [fit.tables() | effect_tables(fit, own) for fit, own in zip_longest(fits, nulls)]
-    models, tables = [fit.model.name for fit in fits], {}
-    for name in each[0]:
-        stacked = pd.concat([own[name] for own in each], keys=models, names=["model"])
-        tables[name] = stacked.reset_index("model")
-    tables["comparison"] = comparison_table(fits, tables["models"])
-    tables["exclusions"] = left_out
-    by_reason = left_out.groupby("reason", sort=False).subject
-    tables["exclusion_counts"] = by_reason.nunique().reset_index(name="subjects")
-    first = [name for name in _FIRST_TABLES if len(tables[name])]
-    return {name: tables[name] for name in (*first, *tables)}
-
-
-def _warn(fits: list[ModelFit], nulls: list[Null], statuses: pd.Series) -> None:
-    """Say what a user must know before reading the estimates."""
-    cells = ((fit, place, outcome) for fit in fits for place, outcome in enumerate(fit.outcomes))
-    for (fit, place, outcome), status in zip(cells, statuses, strict=True):
-        if not outcome.fit.converged or outcome.fit.collapsed.all(axis=0).any():
-            name = ", ".join(filter(None, [fit.model.name, fit.study.cell_name(place)]))
-            say(f"{name}: {status}.")
-    if fits[0].study.by and not fits[0].study.tests:
-        say("Nothing is tested: that takes a factor of two levels, and sessions in every cell.")
-    for fit, null in zip(fits, nulls, strict=False):
-        if most := (~null.converged).sum(axis=0).max():
-            say(
-                f"{fit.model.name}: up to {most:,} of a test's {len(null.converged):,} refits did "
-                "not converge. See `unconverged` in the tests' tables."
-            )
-    for fit in fits:
-        if flagged := np.count_nonzero(fit.statuses != "ok"):
-            say(
-                f"{fit.model.name}: {flagged} session(s) are flagged. See `status` in the "
-                "table `sessions`."
-            )
 
 
 def fit_twostep(

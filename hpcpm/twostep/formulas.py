@@ -49,15 +49,16 @@ def column_named(table: pd.DataFrame, name: str) -> str:
 
 
 def in_any_case(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """The table, with its columns under these spellings too."""
+    """The table, with its columns under these spellings too. Each must name one."""
     columns = {name: column_named(table, name) for name in names}
+    for name, own in columns.items():
+        if own not in table:
+            raise InputError(f"The sessions have no column {name!r}. {suggest(name, table)}")
     return table.assign(**{name: table[own] for name, own in columns.items() if own != name})
 
 
 def complete_column(table: pd.DataFrame, name: str) -> pd.Series:
     """A column that has a value for every session."""
-    if name not in table:
-        raise InputError(f"The sessions have no column {name!r}. {suggest(name, table)}")
     column = table[name]
     is_number = pd.api.types.is_numeric_dtype(column)
     missing = ~np.isfinite(column) if is_number else column.isna() | (column == "")

@@ -15,6 +15,9 @@ from hpcpm.twostep.algebra import invert
 from hpcpm.twostep.kernels import Likelihood, address_of, terms_at
 from hpcpm.twostep.model import Model
 
+# A flat prior is a normal one too wide to matter. It keeps an estimate that runs away finite.
+_FLAT_VARIANCE = 1e6
+
 
 @dataclass(frozen=True)
 class Cohort:
@@ -93,6 +96,11 @@ class Population(NamedTuple):
         """The model's typical population, with these means and variances in place of its own."""
         means, variances = np.array(list((model.population | (moments or {})).values())).T
         return cls(means[None].copy(), np.diag(variances)[None])
+
+    @classmethod
+    def flat(cls, model: Model) -> "Population":
+        covariances = _FLAT_VARIANCE * np.eye(len(model.parameters))[None]
+        return cls.of(model)._replace(covariances=covariances)
 
     def prior_for(self, cohort: Cohort) -> Prior:
         means = cohort.design @ self.coefficients + cohort.offsets

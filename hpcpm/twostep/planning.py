@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from distributed import Client
 from pydantic import Field
@@ -22,6 +21,7 @@ from hpcpm.twostep.formulas import build_design
 from hpcpm.twostep.grouptests import Baseline, PriorTests, shuffled_statistics
 from hpcpm.twostep.hierarchy import spans
 from hpcpm.twostep.library import ModelOption
+from hpcpm.twostep.method import Method
 from hpcpm.twostep.model import Model
 from hpcpm.twostep.populations import population_record
 from hpcpm.twostep.recovery import SimulatingOptions
@@ -34,8 +34,8 @@ from hpcpm.twostep.simulation import (
     Trials,
     shared_out,
 )
-from hpcpm.twostep.sweeps import Arrays, Method
-from hpcpm.twostep.tables import as_tree
+from hpcpm.twostep.sweeps import Arrays
+from hpcpm.twostep.tables import as_tree, long_table
 
 # Each study is shuffled only a few times, and all the studies of a size pool their shuffles.
 _SHUFFLES = 10
@@ -114,7 +114,7 @@ class PowerOptions(SimulatingOptions):
         work = f"{self.runs:,} simulated studies at each of {len(plans)} size(s)"
         if self.is_finished(self.hashes(plans)):
             return Estimate(f"{work}: finished already", 0)
-        loads, method = [plan.workload() for plan in plans], Method(False, False, 0, self.seed)
+        loads, method = [plan.workload() for plan in plans], Method()
         refits = (1 + _SHUFFLES) * len(self.effects)
         each = sum(load.fit_seconds(method) + refits * load.refit_seconds(method) for load in loads)
         most = max(load.trials for load in loads)
@@ -132,24 +132,21 @@ class PowerOptions(SimulatingOptions):
         ]
         effects = [(term, *effect) for term, own in self.effects.items() for effect in own.items()]
         scores = np.empty((len(plans), self.runs, 1 + _SHUFFLES, len(effects)))
+        unconverged = np.zeros((len(effects), len(plans)), int)
         for block, arrays in run.sweep("power", _power_block, (plans, self.seed), blocks):
             scores[block.plan, block.runs] = arrays["scores"]
+            unconverged[:, block.plan] += arrays["unconverged"]
         model = plans[0].model
-        curves = pd.DataFrame(
+        shares = np.array(
+            [[self._power(own) for own in each] for each in np.moveaxis(scores, 3, 0)]
+        )
+        curves = long_table(
             [
-                (
-                    model.name,
-                    parameter,
-                    term,
-                    size,
-                    sum(plan.groups.values()),
-                    plan.trials,
-                    *self._power(scores[row, ..., place]),
-                )
-                for place, (term, parameter, size) in enumerate(effects)
-                for row, plan in enumerate(plans)
+                {"model": model.name, "parameter": parameter, "term": term, "effect": size}
+                for term, parameter, size in effects
             ],
-            columns=["model", "parameter", "term", "effect", "subjects", "trials", "power", "se"],
+            [{"subjects": sum(plan.groups.values()), "trials": plan.trials} for plan in plans],
+            {"power": shares[..., 0], "se": shares[..., 1], "unconverged": unconverged},
         )
         enough = curves.assign(
             subjects=curves.subjects.where(curves.power >= self.target), target=self.target
@@ -178,11 +175,8 @@ class PowerOptions(SimulatingOptions):
 
         def rejected(weights: np.ndarray) -> float:
             below = np.append(0, weights.repeat(_SHUFFLES)[order].cumsum())
-            return (
-                weights
-                @ ((1 + len(null) - below[lower]) / (1 + len(null)) <= self.alpha)
-                / len(scores)
-            )
+            p = (1 + len(null) - below[lower]) / (1 + len(null))
+            return weights @ (p <= self.alpha) / len(scores)
 
         even = np.ones(len(scores))
         resamples = generator(self.seed, "resamples").multinomial(
@@ -211,20 +205,24 @@ def _terms(plan: Plan) -> list[frozenset[str]]:
 
 def _power_block(inputs: tuple[list[Plan], int], block: _Block) -> Arrays:
     plans, seed = inputs
-    plan, scores = plans[block.plan], []
+    plan, scores, converged = plans[block.plan], [], []
     terms = _terms(plan)
     for run in block.runs:
         index = plan.sessions, plan.trials, run
         study = plan.simulate(generator(seed, "power", *index))
         tests = PriorTests(build_design(study.table, (tuple(sorted(term)) for term in terms)))
         cohort = replace(study.cohort(plan.model), bounds=tests.design.bounds)
-        baseline, columns = Baseline(cohort, fit_robust(cohort, False), False), []
+        baseline = Baseline(cohort, fit_robust(cohort, False), False)
         for term, effect in plan.effects.items():
             scheme = terms.index(frozenset(term.split(":")))
-            each = shuffled_statistics(tests, baseline, scheme, range(1 + _SHUFFLES), seed, *index)
-            columns += [each.scores[:, 0, plan.model.place_of(parameter)] for parameter in effect]
-        scores.append(np.transpose(columns))
-    return {"scores": np.array(scores)}
+            null = shuffled_statistics(tests, baseline, scheme, range(1 + _SHUFFLES), seed, *index)
+            scores += [null.scores[:, 0, plan.model.place_of(parameter)] for parameter in effect]
+            converged += [null.converged[:, 0]] * len(effect)
+    shape = len(block.runs), -1, 1 + _SHUFFLES  # the second axis is the effect
+    return {
+        "scores": np.reshape(scores, shape).mT,
+        "unconverged": (~np.reshape(converged, shape)).sum(axis=(0, 2)),
+    }
 
 
 def power(

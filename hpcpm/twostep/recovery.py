@@ -17,17 +17,17 @@ from hpcpm.stats.streams import generator
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import Result, StorePath, open_result
 from hpcpm.twostep.costs import CALL_SECONDS, worker_bytes
-from hpcpm.twostep.fitting import Algorithm, Covariance, Draws, method_of
 from hpcpm.twostep.hierarchy import Population
 from hpcpm.twostep.kernels import to_natural
 from hpcpm.twostep.library import ModelsOption, as_model
+from hpcpm.twostep.method import Algorithm, Covariance, Draws, Method
 from hpcpm.twostep.model import Model
 from hpcpm.twostep.populations import fitted_populations, given_populations, population_record
 from hpcpm.twostep.posterior import posteriors
 from hpcpm.twostep.selection import CRITERIA, criteria, free_parameters
 from hpcpm.twostep.simulation import Moments, Plan, Trials
 from hpcpm.twostep.study import FEWEST_SUBJECTS
-from hpcpm.twostep.sweeps import Arrays, Method
+from hpcpm.twostep.sweeps import Arrays
 from hpcpm.twostep.tables import as_tree
 
 _PAPERS_MODELS = ("onysk2020", "gillan2016", "daw2011")
@@ -77,6 +77,7 @@ class _Block(NamedTuple):
 
 class RecoverOptions(SimulatingOptions):
     call = "recover"
+    method_version = 2
 
     models: ModelsOption | None = Field(
         None, description="By default the fit's, or else the paper's three."
@@ -106,7 +107,7 @@ class RecoverOptions(SimulatingOptions):
         ]
 
     def check(self) -> Estimate:
-        plans, method = self._plans(), method_of(self)
+        plans, method = self._plans(), Method.of(self)
         work = f"{self.runs * len(plans) ** 2:,} fits"
         if self.is_finished(self.hashes(plans)):
             return Estimate(f"{work}: finished already", 0)
@@ -115,7 +116,7 @@ class RecoverOptions(SimulatingOptions):
         return Estimate(work, CALL_SECONDS + seconds, worker_bytes(loads[0].trials))
 
     def run(self) -> xr.DataTree:
-        plans, method = self._plans(), method_of(self)
+        plans, method = self._plans(), Method.of(self)
         return self.resume(self.hashes(plans), lambda run: self._compute(run, plans, method))
 
     def _compute(self, run: Run, plans: list[Plan], method: Method) -> xr.DataTree:
@@ -126,31 +127,19 @@ class RecoverOptions(SimulatingOptions):
         ]
         names, values, fits = [plan.model.name for plan in plans], [], []
         for block, arrays in run.sweep("recovery", _recover_block, (plans, method), blocks):
-            parameters = list(plans[block.simulated].model.parameters)
-            labels = {"run": block.run + 1}
+            model, labels = plans[block.simulated].model, {"run": block.run + 1}
+            each = np.repeat(list(model.parameters), len(arrays["true"]))
             columns = {name: arrays[name].T.ravel() for name in ("true", "estimate", "covered")}
-            each = np.repeat(parameters, len(arrays["true"]))
-            values.append(
-                pd.DataFrame(
-                    {"model": names[block.simulated], "parameter": each, **labels, **columns}
-                )
-            )
+            values.append(pd.DataFrame({"model": model.name, "parameter": each} | labels | columns))
             columns = {name: arrays[name] for name in (*CRITERIA, "converged")}
-            fits.append(
-                pd.DataFrame(
-                    {"simulated": names[block.simulated], "fitted": names, **labels, **columns}
-                )
-            )
-        tables = {
-            "values": pd.concat(values, ignore_index=True),
-            "fits": pd.concat(fits, ignore_index=True),
-        }
-        tables = {
+            fits.append(pd.DataFrame({"simulated": model.name, "fitted": names} | labels | columns))
+        tables = {"values": pd.concat(values), "fits": pd.concat(fits, ignore_index=True)}
+        summaries = {
             "parameters": _parameters(tables["values"]),
             "confusion": _confusion(tables["fits"]),
-        } | tables
+        }
         return as_tree(
-            tables,
+            summaries | tables,
             {},
             models=[plan.model.record() for plan in plans],
             populations=[population_record(plan.population) for plan in plans],
@@ -175,12 +164,10 @@ def _recover_block(inputs: tuple[list[Plan], Method], block: _Block) -> Arrays:
             | {"converged": fit.converged}
         )
         if plan is truth:
-            arrays["true"], arrays["estimate"] = (
-                to_natural(plan.model, points)[0] for points in (study.points, found.points)
-            )
-            arrays["covered"] = abs(found.points - study.points) < _NORMAL_95 * np.sqrt(
-                found.variances
-            )
+            arrays["true"], _ = to_natural(plan.model, study.points)
+            arrays["estimate"], _ = to_natural(plan.model, found.points)
+            reach = _NORMAL_95 * np.sqrt(found.variances)
+            arrays["covered"] = abs(found.points - study.points) < reach
     return arrays | {name: np.array([score[name] for score in scores]) for name in scores[0]}
 
 

@@ -67,15 +67,12 @@ class Study:
         subjects = self.sessions.table.subject.to_numpy()
         for place, cell in enumerate(self.cells):
             if (count := len(set(subjects[cell]))) < FEWEST_SUBJECTS:
-                advice = (
-                    "Merge levels, or leave it out with `where`."
-                    if self.by
-                    else "Give a fixed `prior`."
-                )
+                merge = "Merge levels, or leave it out with `where`."
+                advice = merge if self.by else "Give a fixed `prior`."
+                name, counted = self.cell_name(place), f"{count} subject{'s' * (count > 1)}"
                 raise InputError(
-                    f"{self.cell_name(place) or 'The study'} has {count} "
-                    f"subject{'s' * (count > 1)}, and "
-                    f"fitting a population takes at least {FEWEST_SUBJECTS}. {advice}"
+                    f"{name or 'The study'} has {counted}, and fitting a population takes at "
+                    f"least {FEWEST_SUBJECTS}. {advice}"
                 )
 
     def cell_name(self, cell: int) -> str:

@@ -19,8 +19,6 @@ from hpcpm.twostep.sweeps import Outcome
 from hpcpm.twostep.tables import Cells, long_table
 from hpcpm.twostep.task import count_stays
 
-#: A flat prior is a normal one too wide to matter. It keeps an estimate that runs away finite.
-FLAT_VARIANCE = 1e6
 # A posterior SD on the fitting scale that only a flat prior allows, where the data set no limit.
 _UNBOUNDED_SD = 10
 # A standard error with which a rate could be anything from 0 to 1.

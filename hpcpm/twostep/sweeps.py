@@ -10,10 +10,11 @@ import numpy as np
 
 from hpcpm.engine.analysis import Run
 from hpcpm.engine.sweep import fan_out
-from hpcpm.twostep.em import Expect, Fit, fit_plain, fit_robust
+from hpcpm.twostep.em import Expect, Fit
 from hpcpm.twostep.expectation import Sums, expect
 from hpcpm.twostep.grouptests import Baseline, Null, Tests, shuffled_statistics
 from hpcpm.twostep.hierarchy import Cohort, Modes, Population, spans
+from hpcpm.twostep.method import Method
 from hpcpm.twostep.posterior import Posteriors, posteriors, simulated_stays
 
 Arrays = dict[str, np.ndarray]
@@ -25,16 +26,6 @@ _TRIALS_WORTH_SENDING = 4_000_000
 _UNITS_IN_A_SUMMARY = 512
 # Sessions x shuffles: about half a second's work. Each block also makes one fit to start from.
 _REFITS_IN_A_BLOCK, _FEWEST_SHUFFLES = 15_000, 25
-
-
-class Method(NamedTuple):
-    is_plain: bool
-    full: bool
-    draws: int
-    seed: int
-
-    def fit(self, cohort: Cohort, expect: Expect = expect) -> Fit:
-        return (fit_plain if self.is_plain else fit_robust)(cohort, self.full, expect)
 
 
 class Outcome(NamedTuple):

@@ -167,7 +167,7 @@ class Symbol(NDArrayOperatorsMixin):
 
 def _unknown(name: str) -> InputError:
     return InputError(
-        f"A rule can't use {name!r}. It can use arithmetic, @, comparisons, and NumPy's "
-        "where, exp, "
-        "log, log1p, sqrt, tanh, abs, sign, isnan, clip, maximum, minimum, max, min, sum and mean."
+        f"A rule can't use {name!r}. It can use arithmetic, @, comparisons, and NumPy's where, "
+        "exp, log, log1p, sqrt, tanh, abs, sign, isnan, clip, maximum, minimum, max, min, sum "
+        "and mean."
     )

@@ -3,7 +3,8 @@
 import numpy as np
 
 from hpcpm.compiling import compiled
-from hpcpm.twostep.kernels import address_of, play
+from hpcpm.twostep.kernels import address_of
+from hpcpm.twostep.machine import LANES, run_scan
 from hpcpm.twostep.model import EVENTS, Model
 
 WALK_SD, LOWEST_CHANCE, HIGHEST_CHANCE = 0.0275, 0.25, 0.75
@@ -62,8 +63,39 @@ def simulate(
     draws = random.random((sessions * replays, trials, len(EVENTS)))
     parts = draws, reward_chances(random, mirrored, trials), np.array(columns, order="C")
     events = np.empty((len(EVENTS), len(draws), trials), np.int8)
-    play(address_of(model, "simulator"), np.ascontiguousarray(natural), parts, events)
+    _play(address_of(model, "simulator"), np.ascontiguousarray(natural), parts, events)
     return events
+
+
+@compiled
+def _play(
+    address: int, natural: np.ndarray, parts: tuple[np.ndarray, ...], events: np.ndarray
+) -> None:
+    """Fill ``events`` (event, game, trial) by simulating each game at its parameters.
+
+    ``parts`` are each (game, trial, some), and side by side they make the simulator's rows. They
+    and ``natural`` may be shorter, and then each of their entries serves several games in turn.
+    """
+    _, games, trials = events.shape
+    width = parts[0].shape[2] + parts[1].shape[2] + parts[2].shape[2]
+    parameters, rows = np.empty((natural.shape[1], LANES)), np.empty((LANES, trials, width))
+    starts, packed = np.empty(LANES, np.int64), np.empty((trials, LANES))
+    for first in range(0, games, LANES):
+        for lane in range(LANES):
+            game, starts[lane], left = min(first + lane, games - 1), lane * trials * width, 0
+            for place in range(natural.shape[1]):
+                parameters[place, lane] = natural[game * len(natural) // games, place]
+            for part in parts:
+                entry = game * len(part) // games
+                for column in range(part.shape[2]):
+                    for trial in range(trials):
+                        rows[lane, trial, left + column] = part[entry, trial, column]
+                left += part.shape[2]
+        run_scan(address, parameters, rows, starts, trials, packed)  # type: ignore[call-arg]
+        for lane in range(min(LANES, games - first)):
+            for bit in range(len(events)):
+                for trial in range(trials):
+                    events[bit, first + lane, trial] = int(packed[trial, lane]) >> bit & 1
 
 
 def count_stays(events: np.ndarray) -> np.ndarray:

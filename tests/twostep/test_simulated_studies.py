@@ -67,7 +67,7 @@ def test_power_is_the_t_tests_where_trials_leave_no_doubt():
     shift, freedom = 0.3 * np.sqrt(rho.subjects / 4 / (0.16 + 4 / 400)), rho.subjects - 2
     expected = stats.nct.sf(stats.t.isf(0.025, freedom), freedom, shift)
     assert (abs(rho.power - expected) < 3 * rho.se).all() and rho.se.between(0.015, 0.07).all()
-    assert (nothing.power < 0.12).all()
+    assert (nothing.power < 0.12).all() and not tables["power"].unconverged.any()
     np.testing.assert_array_equal(tables["needed"].subjects, [80, np.nan])
 
 
