@@ -13,6 +13,8 @@ from hpcpm.cli import commands
 from hpcpm.job import CALLS, options_of, read_job
 
 ROOT = Path(__file__).parents[1]
+# tests/twostep/test_jobs.py runs the others.
+CPM_JOBS = sorted(job.name for job in ROOT.glob("jobs/*") if not job.match("twostep-*.toml"))
 
 
 def test_the_reference_is_current():
@@ -77,7 +79,7 @@ def demo_folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("jobs/cpm*.toml")))
+@pytest.mark.parametrize("name", CPM_JOBS)
 def test_a_cpm_job_runs_on_the_demos_data(name, demo_folder):
     job = demo_folder / "jobs" / name
     text = re.sub(r"^(repeats|permutations) = .*\n", "", job.read_text(), flags=re.M)

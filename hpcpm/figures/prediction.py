@@ -137,7 +137,7 @@ def repeats(result: Source, outcomes: str | Sequence[str] | None = None) -> Styl
                 axes.plot([row[score]] * 2, [place - 0.35, place + 0.35], color=INK)
                 axes.plot(row["null_mean"], place, "x", color=style.GREY)
             axes.set_title(network)
-            axes.locator_params("x", nbins=4)
+            axes.locator_params("x", nbins=4, min_n_ticks=3)
         style.name_rows(row_of_axes[0], list(own.values()))
         row_of_axes[0].set_ylabel("Outcome" + when(len(levels) > 1, f", {column}"))
         row_of_axes[1].set_xlabel(_AXIS_NAMES[score])

@@ -20,6 +20,7 @@ _HEADINGS = CRITERION_NAMES | {
     "p_fwer": "p, family-wise",
     "p_wald": "p, Wald",
     "p_nominal": "p, nominal",
+    "unconverged": "refits that didn't converge",
     "canonical_network": "canonical network",
     "brodmann": "BA",
     "group_1": "first",
@@ -51,6 +52,8 @@ def shown(table: pd.DataFrame) -> Shown:
     """The first rows as text, without the columns that are empty."""
     if "subject" in table:
         raise ValueError("A table of subjects belongs in the CSV files, and not on the page.")
+    if "unconverged" in table and not table["unconverged"].any():
+        table = table.drop(columns="unconverged")
     columns = [column for _, column in table.head(MOST_ROWS).items()]
     columns = [column for column in columns if (column.notna() & (column != "")).any()]
     return Shown(

@@ -189,6 +189,11 @@ def _anatomy(page: Page, outcomes: dict[str, Outcome]) -> None:
     )
     for file, outcome in outcomes.items():
         page.heading(outcome.title)
+        if (outcome.rows("performance")["p_fwer"] > ALPHA).all():
+            page.note(
+                "This prediction was not shown to be better than chance. The fits share their "
+                "subjects, so they agree on some edges even in pure noise."
+            )
         filled = outcome.rows("consensus").query("edges > 0")["consensus"]
         if filled.empty:
             page.note("No edge was selected often enough to be in a consensus set.")

@@ -6,6 +6,7 @@ from typing import Any
 import tomli_w
 import xarray as xr
 
+from hpcpm.figures.words import when
 from hpcpm.reporting.page import Page
 from hpcpm.reporting.privacy import WITHHELD, shareable_options
 
@@ -66,8 +67,8 @@ def add_rerun(page: Page) -> None:
     (page.files / "job.toml").write_text(_toml(steps), encoding="utf-8")
     page.section("To run it again")
     page.paragraph(
-        "Put the paths of the stores in place of any name in capitals, and give this job to",
-        "hpcpm run. The cluster doesn't change a result.",
+        "Give this job to hpcpm run. The cluster doesn't change a result.",
+        when(steps[-1].keys() & {"data", "fit"}, "A name in capitals stands for a store's path."),
     )
     page.code(_toml([_without_rules(shareable_options(step, page.tables)) for step in steps]))
     page.paragraph(f"Versions: {', '.join(map(' '.join, page.result.attrs['versions'].items()))}.")

@@ -23,7 +23,8 @@ def _phenotypes(page: Page) -> None:
     demographics = _without_ids(page.tables["demographics"])
     is_lone = demographics["subjects"] < 2
     caption = "Numeric columns, overall and by group." + when(
-        demographics["median"].isna().any(), " A median that could be someone's id is left blank."
+        demographics.loc[~is_lone, "median"].isna().any(),
+        " A median that could be someone's id is left blank.",
     )
     page.table("demographics", caption, demographics[~is_lone])
     if is_lone.any():

@@ -11,6 +11,13 @@ from hpcpm.reporting.privacy import selection_sentence, shareable_reasons
 from hpcpm.reporting.twostep_methods import fit_methods
 
 _MOST_EFFECTS_IN_WORDS = 3
+_FLAGS = {
+    "one key": "every first or every second choice was the same",
+    "no choice counts": "the model ignores all of its choices",
+    "not converged": "the search for its estimates ran out of steps",
+    "not positive definite": "its estimates have no SD",
+    "unbounded": "its choices set no limit on a parameter",
+}
 
 
 def fit_twostep_page(page: Page) -> None:
@@ -163,7 +170,10 @@ def _convergence(page: Page) -> None:
     flagged = page.tables["statuses"].query("status != 'ok'")
     if flagged.empty:
         page.paragraph("No session was flagged.")
-    page.table("statuses", "Sessions that were flagged and kept. sessions.csv names them.", flagged)
+    flags = "; ".join(flagged["status"])
+    meanings = "".join(f' "{flag}": {means}.' for flag, means in _FLAGS.items() if flag in flags)
+    caption = f"Sessions that were flagged and kept. sessions.csv names them.{meanings}"
+    page.table("statuses", caption, flagged)
 
 
 def _left_out(page: Page) -> None:

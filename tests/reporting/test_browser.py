@@ -1,4 +1,4 @@
-"""The tutorials and real studies, from files to a page that is opened offline in Chromium."""
+"""The demo, the tutorials and real studies, from files to a page opened offline in Chromium."""
 
 import os
 import re
@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import hpcpm
+from hpcpm.job import write_template
 from tests.reporting.pages import Report, quick_cpm, written
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -52,6 +53,18 @@ def test_the_browser_check_can_fail(faults_in, tmp_path):
     (tmp_path / "page.html").write_text('<img src="figure.svg" alt="lost"><script>x()</script>')
     faults = " ".join(map(str, faults_in(tmp_path / "page.html")))
     assert "figure.svg" in faults and "lost" in faults and "x is not defined" in faults
+
+
+def test_the_demo(faults_in, tmp_path):
+    write_template("demo", job := tmp_path / "demo.toml")
+    job.write_text(job.read_text().replace("permutations = 500", "permutations = 39"))
+    hpcpm.run(job)
+    pages = {path.stem: Report(path) for path in tmp_path.glob("results/*.html")}
+    for name in ("demo-cpm", "demo-validation"):
+        assert "did better than chance" in pages[name].answer and "not" not in pages[name].answer
+    found = re.findall(r"(\S+) on (\w+) \(", pages["demo-twostep"].answer)
+    assert sorted(found) == [("group", "beta_mb"), ("group:condition", "beta_mb")]  # as planted
+    assert not [fault for page in pages.values() for fault in faults_in(page.path)]
 
 
 def test_the_cpm_tutorial(faults_in, tmp_path, monkeypatch):

@@ -107,6 +107,12 @@ def test_the_methods_claim_only_what_was_done(report):
         assert words not in methods + report.of("li")
 
 
+def test_the_edges_of_an_outcome_that_was_not_predicted_come_with_a_warning(bare, report, tmp_path):
+    noise = written(quick_cpm(bare, "noise"), tmp_path / "page.html")
+    assert "was not shown" in noise.answer and "even in pure noise" in noise.of("note")
+    assert "noise" not in report.of("note")
+
+
 def test_several_thresholds_a_binary_outcome_and_gaps(bare, tmp_path):
     result = quick_cpm(bare, ["case", "noise"], threshold=[0.01, 0.05], model="two_slopes")
     report = written(result, tmp_path / "page.html")
