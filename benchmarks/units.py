@@ -20,9 +20,10 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def _fastest(function, *arguments) -> float:
+def seconds_for(function, *arguments, tries=2) -> float:
+    """The CPU time of the fastest try."""
     fastest = math.inf
-    for _ in range(6):
+    for _ in range(tries):
         began = time.process_time()
         function(*arguments)
         fastest = min(fastest, time.process_time() - began)
@@ -34,7 +35,10 @@ def measure_g() -> float:
     random, columns = np.random.default_rng(1), 1000
     shapes = (35_778, 594), (594, columns), (35_778, columns)
     with threadpool_limits(1):
-        return _fastest(np.matmul, *(random.random(s, np.float32) for s in shapes)) / columns
+        return (
+            seconds_for(np.matmul, *(random.random(s, np.float32) for s in shapes), tries=6)
+            / columns
+        )
 
 
 @numba.njit
@@ -63,4 +67,4 @@ def measure_l() -> float:
     """Seconds in one L: a compiled likelihood of 67 sessions of 150 trials, with no derivatives."""
     studies = 50
     choices = np.random.default_rng(1).integers(2, size=(67 * studies, 150, 4))
-    return _fastest(_score_sessions, choices) / studies
+    return seconds_for(_score_sessions, choices, tries=6) / studies

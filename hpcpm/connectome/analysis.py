@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 from distributed import Client
 
-from hpcpm.connectome import assembly, blocks
+from hpcpm.connectome import assembly, blocks, costs
 from hpcpm.connectome.assembly import Finished
 from hpcpm.connectome.blocks import Block
-from hpcpm.connectome.edges import CACHE_BYTES, stage_edges
+from hpcpm.connectome.edges import stage_edges
 from hpcpm.connectome.frozen import freeze
 from hpcpm.connectome.options import CpmSettings
 from hpcpm.connectome.study import Plan, Study
@@ -20,8 +20,6 @@ from hpcpm.engine.analysis import Run
 from hpcpm.options import Estimate
 from hpcpm.store.reading import Data, StorePath
 from hpcpm.store.results import Arrays
-
-_LIBRARY_BYTES = 300 * 2**20
 
 
 def cpm(
@@ -79,17 +77,20 @@ class CpmOptions(CpmSettings):
         grid = blocks.cut_into_blocks(study.plans, self.permutations, self.block_size)
         if self.is_finished(study.hashes):
             return Estimate("finished already")
-        seconds = fits = working = 0.0
-        for block in grid:
-            plan = study.plans[block.sample]
-            columns = len(block.shuffles) * len(plan.sample.names)
-            seconds += len(block.repeats) * blocks.seconds_for_repeat(plan, columns)
-            fits += len(block.repeats) * len(plan.fold_labels) * columns
-            working = max(working, columns * blocks.bytes_for_column(plan))
         subjects, edges = len(study.phenotypes.rows), study.data.sizes["edge"]
-        work = f"{subjects:,} subjects x {edges:,} edges, {fits:,.0f} fits in {len(grid):,} blocks"
-        memory = _LIBRARY_BYTES + min(6 * subjects * edges, CACHE_BYTES) + working
-        return Estimate(work, seconds, memory)
+        seconds = costs.START_SECONDS + subjects * edges * costs.SURVEY_SECONDS
+        fits = memory = 0
+        for sample, own in itertools.groupby(grid, lambda block: block.sample):
+            plan, spans = study.plans[sample], {block.shuffles for block in own}
+            columns = (self.permutations + 1) * len(plan.sample.names)
+            fixed, each = costs.seconds_for_repeat(plan), costs.seconds_for_column(plan)
+            seconds += plan.repeats * (fixed * (len(spans) + self.lesions) + each * columns)
+            seconds += costs.seconds_beside_repeats(plan, columns * self.edge_tests)
+            fits += plan.repeats * len(plan.fold_labels) * columns
+            block = max(map(len, spans)) * len(plan.sample.names) * costs.bytes_for_column(plan)
+            memory = max(memory, block + costs.cache_bytes(plan) + costs.bytes_for_slab(plan))
+        work = f"{subjects:,} subjects x {edges:,} edges, {fits:,} fits in {len(grid):,} blocks"
+        return Estimate(work, seconds, costs.LIBRARY_BYTES + memory)
 
     def run(self) -> xr.DataTree:
         study = Study(self)

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcpm.connectome.crossvalidation import FOLDS_AT_ONCE, Repeat
+from hpcpm.connectome import costs
+from hpcpm.connectome.crossvalidation import Repeat
 from hpcpm.connectome.edge_tests import edge_statistics
 from hpcpm.connectome.study import Plan
 from hpcpm.errors import InputError
-from hpcpm.store.edges import CHUNK_EDGES
 from hpcpm.store.results import Arrays
 
 MOST_BLOCKS = 1_000_000
 _BLOCK_SECONDS, _SHORTEST_SECONDS, _FEWEST_BLOCKS = 5.0, 0.1, 16
-_BLOCK_BYTES, _LARGE_BLOCK_BYTES = 224 * 2**20, 900 * 2**20
-# Ranking a fold's edges costs as much as this many columns, so a block should hold many more.
-_COLUMNS_TO_RANK = 160
+# A block may pass the first size only to hold the columns that make a repeat's own cost worth
+# while. With the cache and the libraries, the second keeps a worker under 2 GiB.
+_BLOCK_BYTES, _WORKER_BYTES, _WORTHWHILE_COLUMNS = 224 * 2**20, 1500 * 2**20, 1024
 
 
 @dataclass(frozen=True)
@@ -33,35 +33,6 @@ class Block:
         return "_".join([f"sample-{self.sample}", *parts])
 
 
-def seconds_for_repeat(plan: Plan, columns: int) -> float:
-    """A rough model of one core, fitted to benchmarks/cpm.py."""
-    method, subjects, edges = plan.method, len(plan.sample.subjects), len(plan.usable)
-    one_column = (subjects + 300) * edges * 5e-12 + subjects * method.levels * 4e-8
-    ranking = _COLUMNS_TO_RANK * one_column + 1e-3
-    if method.top_counts:
-        one_column += (subjects + 400) * edges * 4e-11
-        ranking *= 3
-    if method.binary:
-        one_column += subjects * method.levels * 4e-7
-    if method.model == "ridge":
-        selected = sum(2 * count for count in method.top_counts) or sum(method.thresholds) * edges
-        one_column += 3.5e-10 * subjects * selected * min(subjects, selected) + 5e-4
-    passes = 1 + 1.2 * method.inner_folds
-    return len(plan.fold_labels) * passes * (ranking + columns * one_column)
-
-
-def bytes_for_column(plan: Plan) -> int:
-    method, subjects, edges = plan.method, len(plan.sample.subjects), len(plan.usable)
-    levels, folds = len(method.top_counts or method.thresholds), len(plan.fold_labels)
-    strengths = 16 * levels * subjects
-    in_each_fold = strengths + (2 if method.ranked else 8) * subjects + min(edges, CHUNK_EDGES)
-    if method.model == "ridge":
-        in_each_fold += edges
-    predictions = 3 * strengths + 24 * subjects + 32 * levels * folds
-    sorting = 64 * (4 * method.top_counts[0] + 1024) if method.top_counts else 0
-    return min(folds, FOLDS_AT_ONCE) * in_each_fold + predictions + sorting
-
-
 def even_spans(count: int, longest: float) -> list[range]:
     """Cut ``range(count)`` into parts as even as may be."""
     parts = math.ceil(count / max(1, int(longest)))
@@ -74,18 +45,17 @@ def cut_into_blocks(
     """The grid depends on the work alone, so any cluster can resume it."""
     blocks: list[Block] = []
     for place, plan in enumerate(plans):
-        outcomes, size = len(plan.sample.names), bytes_for_column(plan)
-        room = np.clip(4 * _COLUMNS_TO_RANK * size, _BLOCK_BYTES, _LARGE_BLOCK_BYTES)
-        fixed = seconds_for_repeat(plan, 0)
-        each = seconds_for_repeat(plan, 1) - fixed
+        outcomes, size = len(plan.sample.names), costs.bytes_for_column(plan)
+        spare = _WORKER_BYTES - costs.cache_bytes(plan) - costs.bytes_for_slab(plan)
+        room = max(_BLOCK_BYTES, min(_WORTHWHILE_COLUMNS * size, spare))
+        fixed, each = costs.seconds_for_repeat(plan), costs.seconds_for_column(plan)
         columns = min(room / size, max(_BLOCK_SECONDS, 6 * fixed) / each)
-        parts = math.ceil(
-            (permutations + 1) / max(1, min(columns // outcomes, block_size or math.inf))
-        )
+        longest = max(1, min(columns // outcomes, block_size or math.inf))
+        parts = math.ceil((permutations + 1) / longest)
         if plan.repeats < _FEWEST_BLOCKS and each * permutations * outcomes > max(2 * fixed, 0.2):
-            parts += parts % 2  # an odd block out would leave a worker idle
+            parts += parts * plan.repeats % 2  # an odd block out would leave a worker idle
         shuffles = even_spans(permutations + 1, math.ceil((permutations + 1) / parts))
-        seconds = seconds_for_repeat(plan, len(shuffles[-1]) * outcomes)
+        seconds = fixed + each * len(shuffles[-1]) * outcomes
         whole = seconds * plan.repeats * len(shuffles)
         target = np.clip(whole / _FEWEST_BLOCKS, _SHORTEST_SECONDS, _BLOCK_SECONDS)
         repeats = even_spans(plan.repeats, target / seconds)

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from hpcpm.options import Count, Estimate, Names, Options, Out, Seed
 from hpcpm.stats.streams import generator
 from hpcpm.store.data import create_data
-from hpcpm.store.edges import AddEdges, rows_per_chunk
+from hpcpm.store.edges import AddEdges
 from hpcpm.store.folders import existing_label
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import StorePath, absolute
@@ -22,6 +22,8 @@ _COVARIATES = ("age", "sex", "bmi", "mean_fd", "site")
 # Half of the brain's width, length and height, and its centre, in MNI millimetres.
 _RADII, _CENTRE = np.array([60, 80, 52]), np.array([0, -18, 14])
 _EDGE_SD, _SHARED_FACTORS, _SHARED_VARIANCE = 0.2, 8, 0.15
+# These decide which draw goes where, so changing them changes a seed's data.
+_SUBJECTS_AT_ONCE, _VALUES_AT_ONCE = 256, 2**24
 
 
 def simulate_connectomes(
@@ -76,7 +78,7 @@ class SimulateConnectomesOptions(Options):
             existing_label(absolute(self.out), "connectomes")
         edges = self.nodes * (self.nodes - 1) // 2
         return Estimate(
-            f"{self.subjects:,} subjects x {edges:,} edges", self.subjects * edges * 3e-8
+            f"{self.subjects:,} subjects x {edges:,} edges", 0.3 + self.subjects * edges * 2.5e-8
         )
 
     def run(self) -> xr.Dataset:
@@ -92,17 +94,22 @@ class SimulateConnectomesOptions(Options):
         means = anatomy.normal(0.1 + 0.3 * (ends[0] == ends[1]), 0.1)
         loadings = anatomy.normal(size=(_SHARED_FACTORS, len(means)))
         loadings *= np.sqrt(_SHARED_VARIANCE) / np.linalg.norm(loadings, axis=0)
-        noise_share = np.sqrt(1 - self.effect**2 * planted.any(axis=0))
+        noise_sd = _EDGE_SD * np.sqrt(1 - self.effect**2 * planted.any(axis=0))
+        spreads = noise_sd * np.sqrt(1 - _SHARED_VARIANCE)
+        patterns = np.vstack([noise_sd * loadings, _EDGE_SD * self.effect * planted])
 
         people = generator(self.seed, "phenotypes")
         scores = people.normal(size=(self.subjects, len(self.outcomes)))
-        height = rows_per_chunk(len(means))
+        height = min(_SUBJECTS_AT_ONCE, _VALUES_AT_ONCE // len(means))
+        room = np.empty((height, len(means)))
         for start in range(0, self.subjects, height):
             own = scores[start : start + height]
             draws = generator(self.seed, "edges", start)
-            noise = draws.normal(0, np.sqrt(1 - _SHARED_VARIANCE), (len(own), len(means)))
-            noise += draws.normal(size=(len(own), _SHARED_FACTORS)) @ loadings
-            add_edges(means + _EDGE_SD * (noise * noise_share + self.effect * own @ planted))
+            noise = draws.standard_normal(out=room[: len(own)])
+            causes = np.hstack([draws.normal(size=(len(own), _SHARED_FACTORS)), own])
+            noise *= spreads
+            noise += causes @ patterns
+            add_edges(np.add(noise, means, out=noise))
 
         columns = {
             **dict(zip(self.outcomes, scores.T, strict=True)),

@@ -10,7 +10,7 @@ from distributed import Client
 from pydantic import BeforeValidator, Field
 from scipy import sparse, special
 
-from hpcpm.connectome import assembly, scoring
+from hpcpm.connectome import assembly, costs, scoring
 from hpcpm.connectome.assembly import MODEL
 from hpcpm.connectome.blocks import Block, even_spans
 from hpcpm.connectome.options import ConnectomeAnalysisOptions
@@ -85,8 +85,11 @@ class ValidateOptions(ConnectomeAnalysisOptions):
         validation = _Validation(self)
         if self.is_finished(validation.hashes):
             return Estimate("finished already")
-        values = validation.predicted.size * (self.permutations + 1)
-        return Estimate(f"{len(validation.ids):,} subjects", 1 + values * 2e-8, 500 * 2**20)
+        subjects, outcomes = len(validation.ids), len(validation.names)
+        reading = subjects * validation.edge_count * (costs.SURVEY_SECONDS + costs.READ_SECONDS)
+        shuffling = self.permutations * (subjects * (outcomes + 1) * 5e-8 + 5e-5)
+        seconds = costs.START_SECONDS + reading + shuffling
+        return Estimate(f"{subjects:,} subjects", seconds, 1.3 * costs.LIBRARY_BYTES)
 
     def run(self) -> xr.DataTree:
         validation = _Validation(self)
@@ -106,6 +109,7 @@ class _Validation:
         self.phenotypes = Phenotypes(data, options.where)
         self.ids, rows = self.phenotypes.ids, self.phenotypes.rows
         self.notes: list[str] = []
+        self.edge_count = data.sizes["edge"]
 
         model = result["model"].to_dataset()
         known = model["outcome"].values.tolist()
