@@ -60,13 +60,9 @@ def simulate(noise: str, spikes: int, seed: int) -> tuple[np.ndarray, np.ndarray
     return nuisance.filtered(signal), measured, nuisance
 
 
-def one_regression(series: np.ndarray, nuisance: Nuisance) -> np.ndarray:
-    """With a cosine for each frequency outside the band. NaN if that leaves nothing."""
-    cosines = scipy.fft.idct(np.eye(VOLUMES), axis=0)[:, ~nuisance.in_band]
-    design = np.column_stack([nuisance.confounds, nuisance.spikes, np.arange(VOLUMES), cosines])
-    if design.shape[1] > VOLUMES - 3:
-        return series * np.nan
-    return series - design @ np.linalg.lstsq(design, series)[0]
+def spike_regressors(series: np.ndarray, nuisance: Nuisance) -> np.ndarray:
+    """nilearn in one call, which filters the confounds and the spikes as it does the signals."""
+    return clean(series, confounds=np.column_stack([nuisance.confounds, nuisance.spikes]), **FILTER)
 
 
 def sample_mask(series: np.ndarray, nuisance: Nuisance) -> np.ndarray:
@@ -90,7 +86,7 @@ def errors(method, noise: str, spikes: int, scans: int) -> np.ndarray:
 
 
 def main(scans: int) -> None:
-    methods = (denoised, regressed_then_filtered, one_regression, sample_mask)
+    methods = (denoised, regressed_then_filtered, spike_regressors, sample_mask)
     print("Mean absolute error (mean error) of", ", ".join(method.__name__ for method in methods))
     for noise, spikes in itertools.product(NOISES, (0, 6, 20)):
         each = (errors(method, noise, spikes, scans) for method in methods)

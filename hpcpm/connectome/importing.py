@@ -1,6 +1,7 @@
 """Importing connectivity matrices, in the layouts that the field's tools write."""
 
 import itertools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,15 +26,16 @@ from hpcpm.readers.measures import Measure
 from hpcpm.readers.sources import Source, ids_beside, read_ids, source_of_files, source_of_stack
 from hpcpm.readers.stacks import stack_in_array, stack_in_file
 from hpcpm.readers.subjects import TableOptions, TableSource, given, possible_ids
-from hpcpm.readers.summary import announce
-from hpcpm.readers.tables import Table, read_table
+from hpcpm.readers.summary import LIBRARY_BYTES, announce
+from hpcpm.readers.table_files import read_table
+from hpcpm.readers.tables import Table
 from hpcpm.store.data import create_data, refuse_occupied
-from hpcpm.store.edges import AddEdges
+from hpcpm.store.edges import AddEdges, rows_per_chunk
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import StorePath
 
-# Measured on compressed MATLAB files.
-_SECONDS_PER_EDGE = 1e-7
+_TIMED_ITEMS = 16
+_SECONDS_PER_EDGE, _SECONDS_PER_ARRAY, _WORKING_BYTES_PER_EDGE = 1e-8, 5e-3, 150
 
 
 def _as_array(source: Any) -> Any:
@@ -87,6 +89,14 @@ class CohortOptions(TableOptions):
             refuse_occupied(self.out, "connectomes", roster.subjects)
         return roster
 
+    def storing(self, roster: Roster, nodes: int) -> tuple[float, float]:
+        """The CPU seconds and the bytes that it takes to store these subjects, once read."""
+        subjects, edges = len(roster.subjects), nodes * (nodes - 1) // 2
+        columns = len(roster.match.table.columns) if roster.match else 0
+        held = subjects if self.out is None else min(subjects, rows_per_chunk(edges))
+        seconds = subjects * edges * _SECONDS_PER_EDGE + (columns + 10) * _SECONDS_PER_ARRAY
+        return seconds, LIBRARY_BYTES + (8 * held + _WORKING_BYTES_PER_EDGE) * edges
+
     def stamp(self, roster: Roster, atlas: Atlas | None, files: list[Path], *others: Any) -> str:
         """Changes with anything that could change the store."""
         options = self.model_dump(exclude={"source", "phenotypes", "atlas", "out", "client"})
@@ -131,10 +141,15 @@ class ImportConnectomesOptions(CohortOptions):
     )
 
     def check(self) -> Estimate:
+        began = time.process_time()
         plan = self._plan()
-        edges = plan.reader.nodes * (plan.reader.nodes - 1) // 2
+        planned, items = time.process_time(), plan.roster.items
+        # Formats differ a hundredfold, so a few of these files are timed.
+        timed = sum(1 for _ in map(plan.reader, plan.source.read(items[:_TIMED_ITEMS])))
+        reading = planned - began + (time.process_time() - planned) * len(items) / timed
+        seconds, memory = self.storing(plan.roster, plan.reader.nodes)
         work = f"Import {len(plan.roster.subjects):,} subjects with {plan.reader.nodes:,} nodes"
-        return Estimate(work, len(plan.roster.items) * edges * _SECONDS_PER_EDGE)
+        return Estimate(work, reading + seconds, memory)
 
     def run(self) -> xr.Dataset:
         plan = self._plan()

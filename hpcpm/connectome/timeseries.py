@@ -1,10 +1,11 @@
-"""Importing parcel time series or preprocessed images, one subject to a task."""
+"""Importing parcel time series or preprocessed images."""
 
-import itertools
+import math
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,6 +14,7 @@ import pandas as pd
 import xarray as xr
 from distributed import Client
 from pydantic import BeforeValidator, Field, field_validator
+from threadpoolctl import threadpool_limits
 
 from hpcpm.connectome.importing import CohortOptions
 from hpcpm.engine.analysis import Run
@@ -23,10 +25,11 @@ from hpcpm.readers import signals
 from hpcpm.readers.atlases import Atlas
 from hpcpm.readers.bids import MOTION_TABLE, OUTLIERS, read_displacement, tables_beside
 from hpcpm.readers.cohort import Cohort, Roster, refuse_other_atlas
-from hpcpm.readers.edges import Connectome, EdgeReader
-from hpcpm.readers.files import Paths, file_stamps
+from hpcpm.readers.edges import EdgeReader
+from hpcpm.readers.files import Paths
 from hpcpm.readers.ids import ids_in_names
 from hpcpm.readers.layouts import choose_files
+from hpcpm.readers.scan_blocks import ScanBlock, correlate, scan_blocks
 from hpcpm.readers.scans import (
     SCAN_ENDINGS,
     SCAN_LAYOUTS,
@@ -43,13 +46,11 @@ from hpcpm.readers.summary import announce
 from hpcpm.store.data import create_data, has_stamp
 from hpcpm.store.edges import AddEdges
 from hpcpm.store.folders import locked
-from hpcpm.store.hashing import digest
 from hpcpm.store.reading import StorePath, absolute, open_data
-from hpcpm.store.results import Arrays, PassingStore
+from hpcpm.store.results import PassingStore
 
 _PAPERS_SMOOTHING = 6.0
-_SECONDS_PER_VOXEL, _SECONDS_PER_SERIES = 5e-8, 0.01
-_WORKER_BYTES = 2**29
+_SECONDS_PER_TASK, _SECONDS_PER_VOXEL, _IMAGE_BYTES = 0.02, 5e-8, 2**28
 
 Band = Annotated[
     tuple[float, float],
@@ -58,48 +59,17 @@ Band = Annotated[
 
 
 @dataclass(frozen=True)
-class _Subject:
-    #: A digest of the files and the recipe, so that finished work is reused only if it still holds.
-    name: str
-    place: int
-    scans: list[Scan]
-
-
-@dataclass(frozen=True)
 class _Plan:
     roster: Roster
     atlas: Atlas | None
     recipe: Recipe
     scans: list[Scan]
-    #: Those who kept still enough.
-    subjects: list[_Subject]
+    #: Of the scans that were still enough.
+    blocks: list[ScanBlock]
     motion: dict[str, np.ndarray]
-    cpu_seconds: float
+    nodes: int
+    voxels: int
     notes: list[str]
-
-
-def _correlate(recipe: Recipe, subject: _Subject) -> Arrays:
-    arrays: Arrays = {}
-    for run, scan in enumerate(subject.scans):
-        matrix, names = signals.scan_matrix(scan, recipe)
-        if matrix is not None:
-            arrays |= {f"matrix{run}": matrix, f"names{run}": np.array(names, str)}
-    return arrays
-
-
-def _by_subject(
-    roster: Roster, scans: list[Scan], still: pd.DataFrame, recipe: Recipe
-) -> tuple[list[_Subject], dict[str, np.ndarray]]:
-    """The subjects who have a still scan, and each one's mean motion in those."""
-    owners = np.repeat(np.arange(len(roster.runs)), list(map(len, roster.runs)))[still.index]
-    shared = [asdict(recipe), file_stamps(filter(None, [recipe.label_image]))]
-    subjects = []
-    for place, runs in itertools.groupby(zip(owners, still.index, strict=True), lambda run: run[0]):
-        own = [scans[run] for _, run in runs]
-        stamps = [(file_stamps(scan.files), scan.repetition_time) for scan in own]
-        subjects.append(_Subject(digest(shared, stamps), place, own))
-    means = still.groupby(owners).mean().reindex(range(len(roster.runs)))
-    return subjects, {name: means[name].to_numpy() for name in means.columns}
 
 
 class ImportTimeseriesOptions(CohortOptions):
@@ -145,13 +115,22 @@ class ImportTimeseriesOptions(CohortOptions):
 
     def check(self) -> Estimate:
         plan = self._plan()
-        work = f"Correlate the scans of {len(plan.subjects):,} subjects"
-        return Estimate(work, plan.cpu_seconds, _WORKER_BYTES)
+        seconds, memory = self.storing(plan.roster, plan.nodes)
+        seconds += len(plan.blocks) * _SECONDS_PER_TASK + plan.voxels * _SECONDS_PER_VOXEL
+        if plan.recipe.label_image:
+            memory += _IMAGE_BYTES
+        elif plan.blocks:
+            began = time.process_time()
+            with threadpool_limits(1):
+                correlate(plan.recipe, plan.blocks[0])
+            seconds += (time.process_time() - began) * len(plan.blocks)
+        subjects = sum(len(block.places) for block in plan.blocks)
+        return Estimate(f"Correlate the scans of {subjects:,} subjects", seconds, memory)
 
     def run(self) -> xr.Dataset:
         plan = self._plan()
         files = [file for scan in plan.scans for file in scan.files]
-        stamp = self.stamp(plan.roster, plan.atlas, files, [one.name for one in plan.subjects])
+        stamp = self.stamp(plan.roster, plan.atlas, files, [one.name for one in plan.blocks])
         if self.out is not None and has_stamp(self.out, "connectomes", stamp):
             return announce(open_data(self.out, "connectomes"))
         with self._workspace() as run:
@@ -193,15 +172,18 @@ class ImportTimeseriesOptions(CohortOptions):
         displacements = [read_displacement(table) if table else None for table in tables]
         if recipe.denoise:
             scans = list(map(self._ready_to_denoise, scans, headers, displacements))
-        self._try_first(scans[0], recipe, atlas)
+        nodes = self._try_first(scans[0], recipe, atlas)
         rule = MotionRule(self.spike_fd, self.max_mean_fd, self.max_spike_share, self.exclude)
-        subjects, motion = _by_subject(
-            roster, scans, rule.still(files, displacements, notes), recipe
-        )
+        still = rule.still(files, displacements, notes)
+        owners = np.repeat(np.arange(len(roster.runs)), list(map(len, roster.runs)))
+        by_subject = still.groupby(owners[still.index])
+        scans_of: Any = {at: [scans[run] for run in runs] for at, runs in by_subject.groups.items()}
+        means = by_subject.mean().reindex(range(len(roster.runs)))
+        motion = {name: means[name].to_numpy() for name in means.columns}
         roster.phenotypes(np.arange(len(roster.subjects)), motion, self.derive, [])
-        voxels = sum(np.prod(header.get_data_shape()) for header in headers if header is not None)
-        seconds = voxels * _SECONDS_PER_VOXEL + len(scans) * _SECONDS_PER_SERIES
-        return _Plan(roster, atlas, recipe, scans, subjects, motion, seconds, notes)
+        voxels = sum(math.prod(header.get_data_shape()) for header in headers if header is not None)
+        blocks = scan_blocks(scans_of, recipe)
+        return _Plan(roster, atlas, recipe, scans, blocks, motion, nodes, voxels, notes)
 
     def _recipe(self, files: list[Path], atlas: Atlas | None, denoise: bool) -> Recipe:
         kinds = {is_image(file): file for file in files}
@@ -255,32 +237,27 @@ class ImportTimeseriesOptions(CohortOptions):
         return replace(scan, repetition_time=seconds)
 
     @staticmethod
-    def _try_first(scan: Scan, recipe: Recipe, atlas: Atlas | None) -> None:
-        """What is wrong with one scan is mostly wrong with all."""
+    def _try_first(scan: Scan, recipe: Recipe, atlas: Atlas | None) -> int:
+        """The number of nodes. What is wrong with one scan is mostly wrong with all."""
         if recipe.denoise:
             signals.read_nuisance(scan, recipe)
         if recipe.label_image:
-            signals.parcel_voxels(scan.path, recipe.label_image)
-        else:
-            series, _ = signals.read_series(scan.path, recipe)
-            refuse_other_atlas(atlas, series.shape[1], str(scan.path))
+            return signals.parcel_voxels(scan.path, recipe.label_image)[1]
+        series, _ = signals.read_series(scan.path, recipe)
+        refuse_other_atlas(atlas, series.shape[1], str(scan.path))
+        return series.shape[1]
 
     def _build(self, plan: _Plan, run: Run, add_edges: AddEdges) -> xr.Dataset:
         cohort, reader = Cohort(plan.roster, "z", add_edges), EdgeReader(None)
-        for place in set(range(len(plan.roster.subjects))) - {one.place for one in plan.subjects}:
+        still = {place for block in plan.blocks for place in block.places}
+        for place in set(range(len(plan.roster.subjects))) - still:
             cohort.leave_out(place, "head motion")
-        for subject, arrays in run.sweep("scans", _correlate, plan.recipe, plan.subjects):
-            if not arrays:
-                cohort.leave_out(subject.place, "too few volumes")
-                continue
-            connectomes = [
-                Connectome(
-                    str(scan.path), arrays[f"matrix{at}"], arrays[f"names{at}"].tolist() or None
-                )
-                for at, scan in enumerate(subject.scans)
-                if f"matrix{at}" in arrays
-            ]
-            cohort.add(subject.place, map(reader, connectomes))
+        for block, arrays in run.sweep("scans", correlate, plan.recipe, plan.blocks):
+            for place, runs in block.connectomes(arrays):
+                if runs:
+                    cohort.add(place, map(reader, runs))
+                else:
+                    cohort.leave_out(place, "too few volumes")
         return cohort.finish(reader, plan.atlas, plan.motion, self.derive, plan.notes)
 
 

@@ -14,7 +14,8 @@ import platformdirs
 from hpcpm.errors import InputError, listing
 from hpcpm.readers.cells import name_key
 from hpcpm.readers.files import Paths, reading
-from hpcpm.readers.tables import Dialect, Table, read_table
+from hpcpm.readers.table_files import read_table
+from hpcpm.readers.tables import Dialect, Table
 
 SHEN = "shen268"
 SHEN_URL = (

@@ -71,11 +71,8 @@ def _separator(lines: list[str]) -> str:
         widths = Counter(map(len, rows))
         width = max(widths, key=lambda size: widths[size] * size)
         cells = [cell for row in rows if len(row) == width for cell in row[:30]]
-        whole = [
-            not any(mark in cell for mark in _SEPARATORS) or as_number(cell, ",") is not None
-            for cell in cells
-        ]
-        return sum(whole) / min(width, 30)
+        marked = filter(re.compile(f"[{_SEPARATORS}]").search, cells)
+        return (len(cells) - sum(as_number(cell, ",") is None for cell in marked)) / min(width, 30)
 
     scores = {separator: lines_cut_well(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)

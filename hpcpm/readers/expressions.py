@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpcpm.errors import InputError, suggest
+from hpcpm.store.filtering import matching_columns
 
 Columns = Mapping[str, np.ndarray]
 
@@ -169,10 +170,9 @@ class _Expression:
         return values
 
     def _column(self, name: str) -> np.ndarray:
-        alike = [column for column in self.columns if column.casefold() == name.casefold()]
-        if name not in alike and len(alike) != 1:
+        if len(alike := matching_columns(self.columns, name)) != 1:
             raise InputError(f"{name!r} is not a column. {suggest(name, self.columns)}")
-        values = self.columns[name if name in alike else alike[0]]
+        values = self.columns[alike[0]]
         return values if values.dtype == object else values.astype(float)
 
     def _shown(self, node: ast.expr) -> str:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Annotated, Any, TypeVar
 
@@ -55,7 +56,7 @@ def find_files(sources: Sequence[Path], endings: tuple[str, ...]) -> list[Path]:
         found += files
     if len(found) > MOST_FILES:
         raise InputError(f"There are {len(found):,} files, and the limit is {MOST_FILES:,}.")
-    return sorted(found)
+    return sorted(found, key=lambda file: file.parts)
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -68,9 +69,8 @@ def _matches(pattern: Path) -> list[Path]:
 def _files_below(top: Path, endings: tuple[str, ...]) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        for name in names:
-            if name.lower().endswith(endings) and not name.startswith((".", "~$")):
-                yield Path(folder, name)
+        names = [name for name in names if not name.startswith((".", "~$"))]
+        yield from map(Path(folder).joinpath, (n for n in names if n.lower().endswith(endings)))
 
 
 def without(files: Iterable[Path], *others: object) -> list[Path]:
@@ -105,13 +105,13 @@ def reading(path: Path | str) -> Iterator[None]:
 
 
 def read_ahead(read: Callable[[Path], Content], files: Sequence[Path]) -> Iterator[Content]:
-    """Each file's content in turn. Slow unpacking, or a slow disk, overlaps with our checks."""
+    """Each file's content in turn. Where unpacking is slow, it overlaps with our checks."""
     recent: deque[float] = deque(maxlen=_TIMED_FILES)
     unread = _prefetched(files)
     for file in unread:
-        began = time.perf_counter()
+        began = time.thread_time()
         content = read(file)
-        recent.append(time.perf_counter() - began)
+        recent.append(time.thread_time() - began)
         yield content
         if len(recent) == _TIMED_FILES and min(recent) > _WORTH_A_THREAD_SECONDS:
             break
@@ -126,9 +126,9 @@ def read_ahead(read: Callable[[Path], Content], files: Sequence[Path]) -> Iterat
 
 def _prefetched(files: Sequence[Path]) -> Iterator[Path]:
     """The files in turn, while the system fetches the next few from the disk."""
-    for place, file in enumerate(files):
-        for later in files[place + _PREFETCHED : place + _PREFETCHED + 1]:
-            with suppress(OSError, AttributeError), later.open("rb", 0) as content:  # not on macOS
+    for file, later in zip_longest(files, files[_PREFETCHED:]):
+        if later and hasattr(os, "posix_fadvise"):
+            with suppress(OSError), later.open("rb", buffering=0) as content:
                 os.posix_fadvise(content.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
         yield file
 

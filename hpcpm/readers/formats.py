@@ -107,9 +107,10 @@ def _read_cifti(path: Path) -> Grid:
 
     with reading(path):
         image = Cifti2Image.from_filename(path)
-        rows, columns = (getattr(image.header.get_axis(axis), "name", None) for axis in (0, 1))
-        names = [None if axis is None else list(map(str, axis)) for axis in (columns, rows)]
-        return Grid(np.asarray(image.dataobj), names[0], names[1])
+        rows, columns = (
+            [parcel.name for parcel in image.header.get_index_map(axis).parcels] for axis in (0, 1)
+        )
+        return Grid(np.asarray(image.dataobj), columns or None, rows or None)
 
 
 def numeric(values: np.ndarray, label: str) -> np.ndarray:

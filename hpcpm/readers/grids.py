@@ -66,7 +66,7 @@ def grids_in(blocks: Iterable[str], label: str) -> Iterator[Grid]:
             names, headings = _headings(header, form, width, label)
             # Of several columns of text, the one that has the columns' own names.
             naming = max(range(len(headings)), key=lambda at: texts[0][at] in names, default=None)
-        if values.shape[1] != width or len(set(map(len, texts))) > 1:
+        if values.shape[1] != width or set(map(len, texts)) != {len(headings)}:
             raise InputError(f"The rows of {label} differ in length.")
         rows += len(values)
         grid = Grid(values, names or None)
@@ -169,18 +169,25 @@ def _numbers(lines: list[str], separator: str | None, label: str, first_row: int
         return _numbers_cell_by_cell(lines, separator, label, first_row)
 
 
+def _number(cell: str) -> float | None:
+    try:
+        return None if "_" in cell else float(cell)  # Python takes 1_2 for 12
+    except ValueError:
+        return as_number(_name(cell).replace(",", "."))
+
+
 def _numbers_cell_by_cell(
     lines: list[str], separator: str | None, label: str, first_row: int
 ) -> np.ndarray:
-    """Slow, but it knows every spelling of a gap, and can say what is wrong."""
+    """Slower, but it knows every spelling of a gap, and can say what is wrong."""
     rows: list[list[float | None]] = []
     for number, line in enumerate(lines, start=first_row):
-        cells = list(map(_name, line.split(separator)))
-        row = [as_number(cell.replace(",", ".")) for cell in cells]
+        cells = line.split(separator)
+        row = list(map(_number, cells))
         if None in row:
             raise InputError(
-                f"Row {number} of the numbers in {label} has {cells[row.index(None)][:40]!r}, "
-                "which isn't one."
+                f"Row {number} of the numbers in {label} has "
+                f"{_name(cells[row.index(None)])[:40]!r}, which isn't one."
             )
         if rows and len(row) != len(rows[0]):
             raise InputError(

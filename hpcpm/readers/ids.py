@@ -66,18 +66,18 @@ def ids_in_names(
     """
     if pattern is not None:
         return [captured(pattern, file)[0] for file in files]
-    top = Path(os.path.commonpath([file.parent for file in files]))
+    paths = [file.as_posix().rpartition("/") for file in files]
+    top = os.path.commonpath({f"{folder}/" for folder, _, _ in paths})
+    before_id = re.compile(f"^(?:{prefix})")
     names = [
-        _ENDING.sub("", file.with_name(re.sub(f"^(?:{prefix})", "", file.name)).as_posix())
-        .removeprefix(top.as_posix())
-        .lstrip("/")
-        for file in files
+        _ENDING.sub("", f"{folder}/{before_id.sub('', name)}").removeprefix(top).lstrip("/")
+        for folder, _, name in paths
     ]
     keys = set(map(id_key, expected))
-    return max(
-        _readings([_RUN.sub("", name) for name in names]),
-        key=lambda ids: sum(id_key(subject) in keys for subject in ids) if keys else 0,
-    )
+    readings = _readings([_RUN.sub("", name) for name in names])
+    if not keys:
+        return next(readings)
+    return max(readings, key=lambda ids: sum(id_key(subject) in keys for subject in ids))
 
 
 def captured(pattern: str, file: Path) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """How each tool names its files: which to read from a folder, and whether they hold r or z."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from hpcpm.errors import InputError
@@ -26,9 +27,10 @@ class Layout:
     def aside(self) -> str:
         return f" in the layout of {self.name}" if self.name else ""
 
-    def has(self, file: Path) -> bool:
-        name = f"{file.parent.name}/{file.name}" if "/" in self.pattern else file.name
-        return re.fullmatch(self.pattern, name) is not None
+    def fits(self, names: list[str]) -> Iterator[object]:
+        """Whether each ``folder/file`` is one of its own."""
+        pattern = self.pattern if "/" in self.pattern else f"[^/]*/{self.pattern}"
+        return map(re.compile(pattern).fullmatch, names)
 
 
 CONN_SUBJECTS = Layout("CONN", r"resultsROI_Subject\d+_Condition\d+\.mat", "z")
@@ -74,7 +76,8 @@ def _choose(
 ) -> tuple[list[Path], Layout, list[str]]:
     if not files:
         raise InputError("`source` holds only tables of subjects or nodes, and no data.")
-    found = {layout: own for layout in layouts if (own := list(filter(layout.has, files)))}
+    names = [f"{file.parts[-2].strip('/')}/{file.name}" for file in files]
+    found = {one: own for one in layouts if (own := list(compress(files, one.fits(names))))}
     if is_folder and found:
         tool = next(iter(found)).name
         layout = max((one for one in found if one.name == tool), key=lambda one: len(found[one]))

@@ -43,8 +43,8 @@ def source_of_files(
     """A file for each subject, or for each run."""
     if any(map(_is_netmats, files)):
         raise InputError(
-            "netmats1.txt holds full correlations and netmats2.txt partial ones. They are not two "
-            "visits: import one file."
+            "Each netmats file holds all the subjects, so import one. netmats1.txt has full "
+            "correlations and netmats2.txt partial ones: they are not two visits."
         )
     if layout == CONN_SUBJECTS and id_pattern is None:
         files, ids = _in_conn_order(files), row_ids(len(files))

@@ -14,7 +14,8 @@ from hpcpm.errors import InputError, listing
 from hpcpm.options import OneOrMore, Options
 from hpcpm.readers.cells import name_key
 from hpcpm.readers.ids import id_key, match_ids
-from hpcpm.readers.tables import Dialect, Table, free_name, read_table
+from hpcpm.readers.table_files import read_table
+from hpcpm.readers.tables import Dialect, Table, free_name
 from hpcpm.store.schemas import row_ids
 
 #: The names of id columns, the surest first.

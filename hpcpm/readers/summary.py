@@ -10,6 +10,9 @@ import xarray as xr
 from hpcpm.console import say
 from hpcpm.errors import listing
 
+#: What a process holds once an import's libraries are loaded.
+LIBRARY_BYTES = 180 * 2**20
+
 LeftOut = list[tuple[str, str]]
 
 

@@ -14,7 +14,8 @@ from hpcpm.readers.cells import as_number, name_key
 from hpcpm.readers.ids import captured, ids_in_names
 from hpcpm.readers.matlab import ELEMENT
 from hpcpm.readers.subjects import ID_NAMES, find_id_column
-from hpcpm.readers.tables import SPSS, WORKBOOKS, Dialect, Table, free_name, read_table
+from hpcpm.readers.table_files import SPSS, WORKBOOKS, read_table
+from hpcpm.readers.tables import Dialect, Table, free_name
 from hpcpm.store.schemas import row_ids
 
 ENDINGS = (".csv", ".tsv", ".txt", ".dat", ".mat", *WORKBOOKS, *SPSS)

@@ -1,5 +1,6 @@
 """Importing the trials of a two-step task."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -24,7 +25,7 @@ from hpcpm.readers.subjects import (
     renamed,
     respelled,
 )
-from hpcpm.readers.summary import LeftOut, announce, summarised
+from hpcpm.readers.summary import LIBRARY_BYTES, LeftOut, announce, summarised
 from hpcpm.readers.tables import Table
 from hpcpm.readers.trial_codes import STAGES, decode, reversed_sessions, transition_flags
 from hpcpm.readers.trial_tables import SPELLINGS, TrialTable, read_trials
@@ -32,7 +33,7 @@ from hpcpm.store.data import create_data, refuse_occupied
 from hpcpm.store.reading import StorePath
 from hpcpm.store.schemas import reserved_names
 
-_SECONDS_PER_TRIAL = 1e-5
+_WRITING_SECONDS, _PEAK_PER_STORED_BYTE = 0.1, 13
 # Two people agree on so many choices and outcomes by chance less than once in 10^12.
 _TELLING_TRIALS = 40
 
@@ -81,12 +82,14 @@ class ImportTrialsOptions(TableOptions):
         return mapping
 
     def check(self) -> Estimate:
+        began = time.process_time()
         dataset = self._build()
         if self.out is not None:
             refuse_occupied(self.out, "trials", set(dataset["subject"].values))
         trials = int(dataset["length"].sum())
         work = f"Import {trials:,} trials in {dataset.sizes['session']:,} sessions"
-        return Estimate(work, trials * _SECONDS_PER_TRIAL)
+        memory = LIBRARY_BYTES + _PEAK_PER_STORED_BYTE * dataset.nbytes
+        return Estimate(work, time.process_time() - began + _WRITING_SECONDS, memory)
 
     def run(self) -> xr.Dataset:
         return announce(create_data("trials", self.out, lambda _: self._build()))

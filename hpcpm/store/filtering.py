@@ -1,6 +1,7 @@
 """The ``where`` of an analysis: which subjects or sessions it uses."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ def columns_along(dataset: xr.Dataset, dimension: str) -> pd.DataFrame:
     )
 
 
-def matching_columns(table: pd.DataFrame, name: str) -> list[str]:
+def matching_columns(table: pd.DataFrame | Collection[str], name: str) -> list[str]:
     """The column of this name, or else those that differ from it only in letter case."""
     return [name] if name in table else [c for c in table if c.casefold() == name.casefold()]
 

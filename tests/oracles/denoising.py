@@ -34,3 +34,13 @@ def denoise(series, confounds, scrubbed, seconds=2.0, band=(0.008, 0.09)):
     for _ in range(2):
         residuals = residual_maker(np.hstack([terms, spikes]), residuals) @ series
     return within_band, passing @ residuals
+
+
+def one_regression(series, confounds, seconds=2.0, band=(0.008, 0.09)):
+    """On the confounds, a trend and a cosine for each frequency outside the band."""
+    volumes = len(series)
+    time = np.arange(volumes)
+    orders = [k for k in time if not band[0] <= k / (2 * volumes * seconds) <= band[1]]
+    cosines = np.cos(np.pi * np.outer(time + 0.5, orders) / volumes)
+    design = np.column_stack([confounds, time, cosines])
+    return series - design @ np.linalg.lstsq(design, series)[0]

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.denoising import NOISES, errors, one_regression, regressed_then_filtered, simulate
+from benchmarks.denoising import NOISES, errors, regressed_then_filtered, simulate
 from hpcpm.readers.denoising import denoised
-from tests.oracles.denoising import denoise
+from tests.oracles.denoising import denoise, one_regression
 
 COUPLED = "breathing, also in the confounds"
 
@@ -35,7 +35,7 @@ def test_weights_from_all_frequencies_are_used_only_where_they_hold(noise, weigh
 
 def test_with_no_spikes_the_weights_within_the_band_are_one_simultaneous_regression():
     _, series, nuisance = simulate(COUPLED, 0, seed=0)
-    assert_same_correlations(denoised(series, nuisance), one_regression(series, nuisance))
+    assert_same_correlations(denoised(series, nuisance), one_regression(series, nuisance.confounds))
 
 
 def test_scrubbed_values_units_and_redundant_confounds_change_nothing():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import hpcpm
 from hpcpm import InputError
-from hpcpm.readers.tables import read_table
+from hpcpm.readers.table_files import read_table
 from tests.readers.samples import IDS, R, assert_same, left_out, notes, people, trials
 
 

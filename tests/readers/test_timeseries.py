@@ -12,7 +12,7 @@ from nibabel import cifti2
 import hpcpm
 from hpcpm import InputError
 from hpcpm.connectome.timeseries import ImportTimeseriesOptions
-from hpcpm.readers import signals
+from hpcpm.readers import scan_blocks, signals
 from tests.oracles.denoising import denoise
 from tests.readers.samples import (
     EDGES,
@@ -63,7 +63,8 @@ def ptseries(path, series):
         ),
     ],
 )
-def test_parcel_series_give_numpys_correlations(name, write, tmp_path):
+def test_parcel_series_give_numpys_correlations(name, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(scan_blocks, "_MOST_SUBJECTS", 3)
     dataset = hpcpm.import_timeseries(write_each(tmp_path, name, SERIES, write), people())
     assert dataset["subject"].values.tolist() == IDS
     np.testing.assert_allclose(dataset["connectivity"], EDGES, atol=1e-6)
@@ -144,6 +145,7 @@ def test_xcp_d_is_not_denoised_twice_and_keeps_its_motion(tmp_path):
 
 
 def test_a_failed_import_leaves_no_store_and_resumes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(scan_blocks, "_MOST_SUBJECTS", 1)
     folder, out = write_each(tmp_path / "in", "{}.npy", SERIES), tmp_path / "out.zarr"
     (folder / f"{IDS[6]}.npy").write_bytes(b"torn")
     with pytest.raises(InputError, match=IDS[6]):

@@ -8,7 +8,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import hpcpm
-from hpcpm.readers import signals
+from hpcpm.readers import scan_blocks, signals
 from tests.readers.samples import EDGES, IDS, time_series, write_each
 
 # With one worker, at most two subjects are under way, so the sixth starts after four are saved.
@@ -16,8 +16,9 @@ KILLED_AT_THE_SIXTH = """
 import itertools, os, signal, sys
 
 import hpcpm
-from hpcpm.readers import signals
+from hpcpm.readers import scan_blocks, signals
 
+scan_blocks._MOST_SUBJECTS = 1
 scans, scan_matrix = itertools.count(1), signals.scan_matrix
 
 
@@ -40,6 +41,7 @@ def test_a_killed_import_resumes(tmp_path, monkeypatch):
     )
     assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
     assert not out.exists()
+    monkeypatch.setattr(scan_blocks, "_MOST_SUBJECTS", 1)
     read, scan_matrix = [], signals.scan_matrix
     monkeypatch.setattr(
         signals, "scan_matrix", lambda *task: read.append(task) or scan_matrix(*task)
