@@ -5,7 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import hpcpm
 from docs.write_reference import PAGE, reference
@@ -45,6 +47,16 @@ def test_every_command_and_flag_is_in_the_manual():
         for parameter in command.params:
             is_flag = parameter.opts[0].startswith("--")
             assert (parameter.opts[0] if is_flag else parameter.name.upper()) in row
+
+
+def test_the_architecture_pages_analysis_runs(client, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
+    exec(code, module := {"__name__": __name__})
+    data = hpcpm.simulate_connectomes(100, 5)
+    result = module["mean"](data, "age", out=tmp_path / "mean.zarr")
+    interval = module["mean_tables"](result)["interval"].iloc[0]
+    expected = stats.bootstrap([data["age"].values], np.mean, rng=0).confidence_interval
+    assert interval.tolist() == pytest.approx(list(expected), abs=0.2)
 
 
 def test_every_link_leads_somewhere():

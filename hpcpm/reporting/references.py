@@ -11,7 +11,40 @@ class Reference(NamedTuple):
     doi: str
 
 
-REFERENCES = {
+#: By the name of each two-step model in the library.
+MODELS = {
+    "daw2011": Reference(
+        "Daw et al.",
+        2011,
+        "Model-based influences on humans' choices and striatal prediction errors",
+        "Neuron 69, 1204-1215",
+        "10.1016/j.neuron.2011.02.027",
+    ),
+    "gillan2016": Reference(
+        "Gillan et al.",
+        2016,
+        "Characterizing a psychiatric symptom dimension related to deficits in goal-directed "
+        "control",
+        "eLife 5, e11305",
+        "10.7554/eLife.11305",
+    ),
+    "onysk2020": Reference(
+        "Onysk and Seriès",
+        2020,
+        "The effect of body image preoccupation on decision making in eating disorders",
+        "medRxiv",
+        "10.1101/2020.11.15.20232090",
+    ),
+    "onysk2022": Reference(
+        "Onysk and Seriès",
+        2022,
+        "The effect of body image dissatisfaction on goal-directed decision making in a "
+        "population marked by negative appearance beliefs and disordered eating",
+        "PLoS ONE 17, e0276750",
+        "10.1371/journal.pone.0276750",
+    ),
+}
+REFERENCES = MODELS | {
     "cpm": Reference(
         "Shen et al.",
         2017,
@@ -55,36 +88,6 @@ REFERENCES = {
         "Network-based statistic: identifying differences in brain networks",
         "NeuroImage 53, 1197-1207",
         "10.1016/j.neuroimage.2010.06.041",
-    ),
-    "daw2011": Reference(
-        "Daw et al.",
-        2011,
-        "Model-based influences on humans' choices and striatal prediction errors",
-        "Neuron 69, 1204-1215",
-        "10.1016/j.neuron.2011.02.027",
-    ),
-    "gillan2016": Reference(
-        "Gillan et al.",
-        2016,
-        "Characterizing a psychiatric symptom dimension related to deficits in goal-directed "
-        "control",
-        "eLife 5, e11305",
-        "10.7554/eLife.11305",
-    ),
-    "onysk2020": Reference(
-        "Onysk and Seriès",
-        2020,
-        "The effect of body image preoccupation on decision making in eating disorders",
-        "medRxiv",
-        "10.1101/2020.11.15.20232090",
-    ),
-    "onysk2022": Reference(
-        "Onysk and Seriès",
-        2022,
-        "The effect of body image dissatisfaction on goal-directed decision making in a "
-        "population marked by negative appearance beliefs and disordered eating",
-        "PLoS ONE 17, e0276750",
-        "10.1371/journal.pone.0276750",
     ),
     "em": Reference(
         "Huys et al.",

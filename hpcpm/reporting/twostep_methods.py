@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from hpcpm.figures.words import counted, when
 from hpcpm.reporting.page import Page, in_words
 from hpcpm.reporting.privacy import filter_sentence, shareable_reasons
-
-_PUBLISHED = ("onysk2020", "onysk2022", "gillan2016", "daw2011")
+from hpcpm.reporting.references import MODELS
 
 
 def _models(page: Page, names: Iterable[str]) -> str:
@@ -14,7 +13,7 @@ def _models(page: Page, names: Iterable[str]) -> str:
     given = [*(page.options.get("models") or []), page.options.get("model")]
     own = {model["name"] for model in given if isinstance(model, dict)}
     named = [
-        f"{name} {page.cite(name)}" if name in _PUBLISHED and name not in own else f"our own {name}"
+        f"{name} {page.cite(name)}" if name in MODELS and name not in own else f"our own {name}"
         for name in names
     ]
     return f"the model{when(len(named) > 1, 's')} {in_words(named)}"
@@ -98,6 +97,8 @@ def _tests(page: Page) -> Iterator[str]:
             f"time {page.cite('plus one')}. Family-wise p-values used each shuffle's largest "
             f"statistic over the parameters and contrasts of a term {page.cite('maximum')}."
         )
+        if page.options["by"] and ":" in terms:
+            yield "For an interaction, the main effects were carried over to the shuffled labels."
     else:
         yield "No permutations were run."
 
