@@ -11,7 +11,7 @@ jobqueue:
 
     # One worker job. Small, short jobs start soonest, and each is replaced when it ends.
     cores: 4
-    memory: 8GiB          # for the whole job, with a unit
+    #~ memory: 8GiB       # for the whole job, with a unit; by default 2 GiB for each core
     walltime: "00:30:00"  # in quotes, or YAML reads it as a number
 
     # What each job runs before Python starts.

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
-from dask.utils import format_bytes
 from distributed import Client
 from pydantic import Field
 
@@ -96,7 +95,7 @@ class Job:
                 f"so {duration(seconds / cores)} or more on {cores} core{'s' * (cores > 1)}."
             )
         if needed := estimate.worker_bytes:
-            sentences.append(f"About {format_bytes(round(needed))} for each worker.")
+            sentences.append(f"About {max(needed / 2**30, 0.1):.1f} GiB for each worker.")
             if not isinstance(self.cluster, LocalOptions) and needed > self.cluster.core_bytes():
                 sentences.append("That is more than each core has: raise `memory`.")
         return " ".join(sentences)
