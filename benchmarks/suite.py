@@ -5,6 +5,7 @@ Unset OPENBLAS_CORETYPE, OPENBLAS_L2_SIZE and PYTHONDONTWRITEBYTECODE.
 """
 
 import contextlib
+import io
 import json
 import os
 import secrets
@@ -61,17 +62,18 @@ def through_shell(call, keywords):
     return time.perf_counter() - wall, cpu_seconds() - cpu
 
 
-def measure(name, step):
-    def keywords(stem):
-        if step.call == "add_phenotypes":  # it changes its store, so each run takes a copy
-            shutil.copytree(step.keywords["data"], stem, copy_function=os.link)
-            return step.keywords | {"data": stem}
-        return step.keywords | {"out": f"{stem}.{'html' if step.call == 'report' else 'zarr'}"}
+def writing_to(stem, step):
+    if step.call == "add_phenotypes":  # it changes its store, so each run takes a copy
+        shutil.copytree(step.keywords["data"], stem, copy_function=os.link)
+        return step.keywords | {"data": stem}
+    return step.keywords | {"out": f"{stem}.{'html' if step.call == 'report' else 'zarr'}"}
 
-    own = keywords(name)
+
+def measure(name, step):
+    own = writing_to(name, step)
     estimate = None if step.call == "report" else options_of(step.call).parse(own).check()
     cpu, peak = through_python(step.call, own)
-    wall, shell_cpu = through_shell(step.call, keywords(f"{name}-shell"))
+    wall, shell_cpu = through_shell(step.call, writing_to(f"{name}-shell", step))
     row = {"python s": cpu, "shell CPU s": shell_cpu, "shell wall s": wall, "GiB": peak / 2**30}
     row |= {"G": cpu / measure_g(), "L": cpu / measure_l()}
     with threadpool_limits(1):
@@ -83,12 +85,11 @@ def measure(name, step):
     return row
 
 
-def measure_size(size, names, seed):
+def steps_in_a_new_folder(size, names, seed):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        write_inputs(size, seed)
-        steps = steps_at(size, seed)
-        rows = {name: measure(name, step) for name, step in steps.items() if name in names}
-    return pd.DataFrame.from_dict(rows, orient="index")
+        with contextlib.redirect_stderr(io.StringIO()):
+            write_inputs(size, seed)
+        yield from ((name, step) for name, step in steps_at(size, seed).items() if name in names)
 
 
 @click.command()
@@ -98,10 +99,12 @@ def measure_size(size, names, seed):
 def main(sizes, only, seed):
     """Prints each size's steps, those furthest above their floor first."""
     names = only.split(",") if only else list(steps_at(SIZES["small"], seed))
-    measure_size(Size(40, 30, 24), names, seed)  # compiles
+    for name, step in steps_in_a_new_folder(Size(40, 30, 24), names, seed):
+        through_python(step.call, writing_to(name, step))  # compiles
     print(f"seed {seed}, G = {measure_g() * 1e3:.3f} ms, L = {measure_l() * 1e3:.3f} ms")
     for size in sizes or SIZES:
-        table = measure_size(SIZES[size], names, seed)
+        steps = steps_in_a_new_folder(SIZES[size], names, seed)
+        table = pd.DataFrame({name: measure(name, step) for name, step in steps}).T
         table = table.iloc[(table["floor s"] - table["python s"]).argsort()]
         rounded = table.astype({"G": int, "L": int}).round(2)
         print(f"\n{size}: {SIZES[size]}", rounded.to_string(na_rep=""), sep="\n", flush=True)

@@ -1,5 +1,6 @@
 """Units of work that make timings comparable between machines, and the clocks that we read."""
 
+import functools
 import math
 import resource
 import time
@@ -30,6 +31,7 @@ def seconds_for(function, *arguments, tries=2) -> float:
     return fastest
 
 
+@functools.cache
 def measure_g() -> float:
     """Seconds in one G: a column of a float32 product with 35,778 edges x 594 subjects."""
     random, columns = np.random.default_rng(1), 1000
@@ -63,6 +65,7 @@ def _score_sessions(choices):
     return surprise
 
 
+@functools.cache
 def measure_l() -> float:
     """Seconds in one L: a compiled likelihood of 67 sessions of 150 trials, with no derivatives."""
     studies = 50
