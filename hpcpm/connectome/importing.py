@@ -34,7 +34,7 @@ from hpcpm.store.edges import AddEdges, rows_per_chunk
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import StorePath
 
-_TIMED_ITEMS = 16
+_TIMED = 16
 _SECONDS_PER_EDGE, _SECONDS_PER_ARRAY, _WORKING_BYTES_PER_EDGE = 1e-8, 5e-3, 150
 
 
@@ -144,12 +144,13 @@ class ImportConnectomesOptions(CohortOptions):
         began = time.process_time()
         plan = self._plan()
         planned, items = time.process_time(), plan.roster.items
-        # Formats differ a hundredfold, so a few of these files are timed.
-        timed = sum(1 for _ in map(plan.reader, plan.source.read(items[:_TIMED_ITEMS])))
+        batch = plan.source.stack.batch if plan.source.stack else 1
+        # Formats differ a hundredfold, so a few of these very files are timed.
+        timed = sum(1 for _ in map(plan.reader, plan.source.read(items[: max(batch, _TIMED)])))
         reading = planned - began + (time.process_time() - planned) * len(items) / timed
         seconds, memory = self.storing(plan.roster, plan.reader.nodes)
         work = f"Import {len(plan.roster.subjects):,} subjects with {plan.reader.nodes:,} nodes"
-        return Estimate(work, reading + seconds, memory)
+        return Estimate(work, reading + seconds, memory + 16 * batch * plan.reader.nodes**2)
 
     def run(self) -> xr.Dataset:
         plan = self._plan()
@@ -161,20 +162,22 @@ class ImportConnectomesOptions(CohortOptions):
     def _plan(self) -> _Plan:
         table, atlas = self.read_phenotypes(), self.read_atlas()
         source, notes = self._find(table)
-        if table is None and source.scores is not None:
-            table = replace(read_table(source.scores), name="all_behav")
+        if table is None and source.stack and source.stack.scores is not None:
+            table = replace(read_table(source.stack.scores), name="all_behav")
         roster = self.enrol(source.ids, source.labels, table)
-        motion = {} if source.is_stack else mean_displacement(source.files, roster.runs)
+        motion = {} if source.stack else mean_displacement(source.files, roster.runs)
         roster.phenotypes(np.arange(len(roster.subjects)), motion, self.derive, [])
         reader, measure = EdgeReader(self.edge_order), Measure(self.measure)
-        found = (edges for edges in map(reader, source.read(roster.items)) if edges.peak > 0)
+        # The first alone, because a stack would read a whole batch for it.
+        read = itertools.chain(source.read(roster.items[:1]), source.read(roster.items[1:]))
+        found = (edges for edges in map(reader, read) if edges.peak > 0)
         if (first := next(found, None)) is None:
             raise InputError("Every connectome is empty: it holds only zeros or NaN.")
         refuse_other_atlas(atlas, reader.nodes, first.label)
-        witnesses = itertools.chain([first], found if source.is_stack else [])
+        witnesses = itertools.chain([first], found if source.stack else [])
         if self.measure is None and not any(map(measure.settle, witnesses)):
             raise measure.unsettled(first)
-        measure.check(first, source.is_stack)
+        measure.check(first, bool(source.stack))
         return _Plan(source, roster, atlas, reader, measure, motion, notes)
 
     def _find(self, table: Table | None) -> tuple[Source, list[str]]:
@@ -210,7 +213,7 @@ class ImportConnectomesOptions(CohortOptions):
                 runs = list(itertools.islice(connectomes, len(items)))
                 for edges in runs:
                     if edges.peak > 0:
-                        measure.check(edges, source.is_stack)
+                        measure.check(edges, bool(source.stack))
                 cohort.add(place, runs)
                 advance()
         notes = [f"Read {source.description}.", *plan.notes, measure.note()]

@@ -50,7 +50,7 @@ from hpcpm.store.reading import StorePath, absolute, open_data
 from hpcpm.store.results import PassingStore
 
 _PAPERS_SMOOTHING = 6.0
-_SECONDS_PER_TASK, _SECONDS_PER_VOXEL, _IMAGE_BYTES = 0.02, 5e-8, 2**28
+_SECONDS_PER_TASK, _SECONDS_PER_VOXEL, _IMAGE_BYTES = 0.02, 3e-8, 400 * 2**20
 
 Band = Annotated[
     tuple[float, float],
@@ -116,8 +116,9 @@ class ImportTimeseriesOptions(CohortOptions):
     def check(self) -> Estimate:
         plan = self._plan()
         seconds, memory = self.storing(plan.roster, plan.nodes)
-        seconds += len(plan.blocks) * _SECONDS_PER_TASK + plan.voxels * _SECONDS_PER_VOXEL
+        seconds += len(plan.blocks) * _SECONDS_PER_TASK
         if plan.recipe.label_image:
+            seconds += plan.voxels * _SECONDS_PER_VOXEL * (2 if plan.recipe.smoothing else 1)
             memory += _IMAGE_BYTES
         elif plan.blocks:
             began = time.process_time()

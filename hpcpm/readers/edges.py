@@ -110,7 +110,7 @@ class EdgeReader:
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise InputError(
                 f"{label} is {' x '.join(map(str, matrix.shape))}, not a square matrix. "
-                "Time series are for import_timeseries."
+                "Import a file of many subjects by itself, and time series with import_timeseries."
             )
         self._hold_to_first(len(matrix), connectome)
         if names and self.node_names and names != self.node_names:

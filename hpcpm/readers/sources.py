@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from hpcpm.errors import InputError, listing
 from hpcpm.readers.cells import as_id, name_key
@@ -28,9 +27,8 @@ class Source:
     ids: list[str]
     labels: list[str]
     read: Callable[[Sequence[int]], Iterator[Connectome]]
-    is_stack: bool = False
-    scores: pd.DataFrame | None = None
-    files: list[Path] = field(default_factory=list)
+    files: list[Path]
+    stack: Stack | None = None
 
 
 def source_of_files(
@@ -59,7 +57,7 @@ def source_of_files(
         return read_ahead(read_file, [files[place] for place in places])
 
     description = f"{len(files):,} files{layout.aside}"
-    return Source(description, ids, list(map(str, files)), read, files=files)
+    return Source(description, ids, list(map(str, files)), read, files)
 
 
 def _in_conn_order(files: list[Path]) -> list[Path]:
@@ -90,7 +88,7 @@ def source_of_stack(stack: Stack, layout: Layout, files: list[Path]) -> Source:
             yield _connectome(labels[place], values, stack.grid, layout)
 
     description = f"{stack.count:,} connectomes in {stack.name}{layout.aside}"
-    return Source(description, ids or row_ids(stack.count), labels, read, True, stack.scores, files)
+    return Source(description, ids or row_ids(stack.count), labels, read, files, stack)
 
 
 def _is_netmats(path: Path) -> bool:

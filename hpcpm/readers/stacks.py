@@ -29,6 +29,8 @@ class Stack:
     count: int
     #: The matrices or vectors of the subjects at these places.
     read: Callable[[Sequence[int]], Iterator[np.ndarray]]
+    #: How many subjects are read at a time.
+    batch: int
     grid: Grid = field(default_factory=lambda: Grid(np.empty(0)))
     ids: list[str] | None = None
     #: Scores that came in the same file, in the same order.
@@ -66,7 +68,7 @@ def stack_in_array(name: str, values: Any, expected: int | None, **known: Any) -
             subjects = along(axis, ascending.tolist())
             yield from (_squared(subjects[place]) for place in order)
 
-    return Stack(name, shape[axis], read, **known)
+    return Stack(name, shape[axis], read, min(batch, shape[axis]), **known)
 
 
 def _slowest_axis(values: Any) -> int | None:
