@@ -139,12 +139,13 @@ def paper(folder):
 @click.argument("nodes", type=int)
 @click.option("--correlation", default="spearman")
 @click.option("--repeats", default=2)
+@click.option("--permutations", default=1000)
 @click.pass_obj
-def size(folder, subjects, nodes, correlation, repeats):
+def size(folder, subjects, nodes, **keywords):
     """Simulated data of another size. The cost is scaled to 660 subjects x 35,778 edges."""
-    data = hpcpm.simulate_connectomes(subjects, nodes, outcomes=list("abc"), out=folder / "data")
-    keywords = {"outcomes": list(data["outcome"].values), "correlation": correlation}
-    cpu, _, fits, _ = timed(folder / "data", folder, repeats=repeats, **keywords)
+    keywords["outcomes"] = outcomes = list("abc")
+    data = hpcpm.simulate_connectomes(subjects, nodes, outcomes=outcomes, out=folder / "data")
+    cpu, _, fits, _ = timed(folder / "data", folder, **keywords)
     peak, scale = peak_bytes(), data["connectivity"].size / 660 / 35_778
     print(f"{cpu:.1f} CPU-s, {cpu / fits / scale / measure_g():.2f} G, {peak / 2**30:.2f} GiB")
 
