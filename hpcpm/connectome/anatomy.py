@@ -70,10 +70,12 @@ def _stacked(parts: list[Columns]) -> pd.DataFrame:
 
 
 def _with_difference(counts: pd.DataFrame) -> pd.DataFrame:
-    """Add rows for the positive less the negative edges."""
-    positive, negative = (counts[counts["network"] == sign] for sign in NETWORKS[:2])
-    less = {name: positive[name] - negative[name].to_numpy() for name in ("edges", "share")}
-    return pd.concat([counts, positive.assign(network="difference", **less)], ignore_index=True)
+    """Give the rows of both signs the positive edges less the negative ones."""
+    positive, negative = (counts["network"] == sign for sign in NETWORKS[:2])
+    difference = np.empty(len(counts), int)
+    edges = counts["edges"].to_numpy()
+    difference[positive] = difference[negative] = edges[positive] - edges[negative]
+    return counts.assign(difference=difference, difference_share=difference / counts["possible"])
 
 
 def _degree(nodes: pd.DataFrame, ends: np.ndarray) -> dict[str, np.ndarray]:

@@ -85,15 +85,13 @@ def region_matrices(
     """
     own = Outcome(result, regions, outcome, level)
     consensus = choice(own.tables["consensus"], "consensus", consensus)
+    of_a_sign, between = ("share", "difference_share") if share else ("edges", "difference")
     positive, negative, difference = (
         _triangle(
-            own.rows(regions, network=network, consensus=consensus),
-            "region_1",
-            "region_2",
-            "share" if share else "edges",
+            own.rows(regions, network=sign, consensus=consensus), "region_1", "region_2", column
         )
         * (100 if share else 1)
-        for network in (*SIGNS, "difference")
+        for sign, column in zip((*SIGNS, SIGNS[0]), (of_a_sign, of_a_sign, between), strict=True)
     )
     most = float(np.nanmax([positive, negative])) or 1
     decimals = int(share and most < 10)

@@ -46,7 +46,9 @@ def test_planted_edges_are_found_in_their_nodes_and_networks(planted, network, s
     assert list(tables["top_nodes"].query(own)["node"]) == list(degree.index[:10])
     found = tables["networks"].query(f"{own} and edges > 0")
     possible = 15 if sign > 0 else 36
-    assert found.iloc[:, -5:].values.tolist() == [[*regions, 10, possible, 10 / possible]]
+    assert found.loc[:, "region_1":"share"].values.tolist() == [
+        [*regions, 10, possible, 10 / possible]
+    ]
 
 
 def test_consensus_counts_add_up(planted):
@@ -61,9 +63,10 @@ def test_consensus_counts_add_up(planted):
         assert totals["edges"].to_dict() == counts.to_dict()
         assert set(totals["possible"]) == {630}
         keys = ["threshold", "consensus", "region_1", "region_2"]
-        signs = tables[name].pivot(index=keys, columns="network", values=["edges", "share"])
-        for wide in (signs["edges"], signs["share"]):
-            np.testing.assert_array_equal(wide["difference"], wide["positive"] - wide["negative"])
+        signs = tables[name].pivot(index=keys, columns="network")
+        for own_column, column in (("edges", "difference"), ("share", "difference_share")):
+            less = signs[own_column]["positive"] - signs[own_column]["negative"]
+            np.testing.assert_allclose(signs[column], np.column_stack([less, less]), atol=1e-12)
 
 
 def test_edge_tests_and_lesions_point_at_the_planted_edges(planted):

@@ -92,7 +92,7 @@ def test_a_planted_edge_is_counted_between_the_right_networks(planted):
 
 def test_the_difference_that_is_drawn_is_the_tables(planted):
     tables = hpcpm.tables(planted)
-    tables["networks"].loc[tables["networks"]["network"] == "difference", "edges"] = 7
+    tables["networks"]["difference"] = 7
     assert {text.get_text() for text in figures.region_matrices(tables).axes[2].texts} == {"7"}
 
 
