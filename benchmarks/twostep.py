@@ -2,7 +2,8 @@
 
     python -m benchmarks.twostep [PART ...]
 
-Everything goes through the public calls. It needs HPCPM_TEST_DATA, and takes two CPU-minutes.
+All but `kernel` and `compiling` go through the public calls. It needs HPCPM_TEST_DATA, and takes
+two CPU-minutes.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 
 import numpy as np
 import xarray as xr
@@ -19,8 +21,13 @@ import xarray as xr
 import hpcpm
 from benchmarks.twostep_data import onysk
 from benchmarks.units import cpu_seconds, measure_l, peak_bytes
-from hpcpm.twostep.kernels import address_of
+from hpcpm.twostep.em import fit_plain, fit_robust
+from hpcpm.twostep.graph import OPERATIONS
+from hpcpm.twostep.kernels import address_of, terms_at
 from hpcpm.twostep.library import as_model
+from hpcpm.twostep.posterior import posteriors, simulated_stays
+from hpcpm.twostep.scans import likelihood_scan
+from hpcpm.twostep.sessions import Sessions
 
 _COPIES = 60
 _SMALL_FIT = "import hpcpm; hpcpm.fit_twostep(hpcpm.simulate_trials(30, conditions=1))"
@@ -45,9 +52,35 @@ def copies_of(trials: xr.Dataset, count: int) -> xr.Dataset:
     return many.assign(subject=("session", ids), copy=("session", copy))
 
 
+def kernel():
+    """Where the time of one fit to the neutral condition goes."""
+    model = as_model("onysk2020")
+    cohort = Sessions.of(onysk(), "condition == 'NT'").cohort(model)
+    fit, many = fit_robust(cohort, False), np.tile(cohort.sessions, 80)
+    points = fit.modes.points[many]
+    for purpose in "value", "derivatives":
+        scan = likelihood_scan(model, derivatives := purpose == "derivatives")
+        steps = scan.graph.needed_for(following for _, following in scan.carried.values())
+        counts = Counter(scan.graph.steps[step][0] for step in steps)
+        arithmetic = sum(counts[name] for name in ("add", "subtract", "multiply", "divide"))
+        label = (
+            f"{sum(map(counts.get, OPERATIONS.keys() & counts))} steps, {arithmetic} of arithmetic"
+        )
+        seconds = cost(terms_at, cohort.likelihood(purpose), many, points, derivatives, repeats=9)
+        yield f"{purpose}: {label} and {counts['exp']} exp a trial", seconds / 80, None
+    stages = {
+        "the plain EM alone": (fit_plain, cohort, False),
+        "the robust EM alone": (fit_robust, cohort, False),
+        "replays, for the stay probabilities": (simulated_stays, cohort, fit.modes.points, 67, 0),
+        "sampled evidence": (posteriors, cohort, fit.population, fit.modes, 500, 0),
+    }
+    for label, call in stages.items():
+        yield label, cost(*call, repeats=9), None
+
+
 def fits():
     neutral = onysk().isel(session=onysk().condition.values == "NT")
-    for algorithm, target in ("plain", 85), ("robust", 270):
+    for algorithm, target in ("plain", 60), ("robust", 270):
         options = {"algorithm": algorithm, "draws": 0, "repeats": 3}
         each = cost(hpcpm.fit_twostep, copies_of(neutral, _COPIES), by="copy", **options) / _COPIES
         yield f"{algorithm}, each of {_COPIES} fits in a sweep", each, target
@@ -108,7 +141,7 @@ def compiling():
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (compiling, fits, recovery, permutations)}
+    parts = {part.__name__: part for part in (compiling, kernel, fits, recovery, permutations)}
     unit = measure_l()
     print(f"L = {1e3 * unit:.2f} ms")
     with hpcpm.connect("local"):
@@ -118,7 +151,10 @@ def main() -> None:
             began = time.perf_counter()
             for label, seconds, target in parts[name]():
                 aim = f"  (at most {target:,} L)" if target else ""
-                print(f"{label:<52}{seconds:8.3f} s {seconds / unit:9,.0f} L{aim}", flush=True)
+                print(
+                    f"{label:<68}{1e3 * seconds:10,.2f} ms {seconds / unit:9,.2f} L{aim}",
+                    flush=True,
+                )
             print(f"  {name} took {time.perf_counter() - began:.0f} s on the clock")
     print(f"Peak memory: {peak_bytes() / 2**20:.0f} MiB")
 

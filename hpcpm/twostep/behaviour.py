@@ -35,9 +35,8 @@ _OUR_COLUMNS = (
 
 def labelled(table: pd.DataFrame, factors: Sequence[str]) -> pd.DataFrame:
     """These columns of the sessions. One that has a name of ours gets a suffix."""
-    return table[list(factors)].set_axis(
-        [name + "_level" * (name in _OUR_COLUMNS) for name in factors], axis=1
-    )
+    names = [name + "_level" * (name in _OUR_COLUMNS) for name in factors]
+    return table[list(factors)].set_axis(names, axis=1)
 
 
 def stay_chances(counts: np.ndarray) -> np.ndarray:
@@ -49,16 +48,13 @@ def stay_table(
     labels: pd.DataFrame, observed: np.ndarray, simulated: np.ndarray | None = None
 ) -> pd.DataFrame:
     """The mean over each cell's sessions of their ``stay_chances``, and its standard error."""
-    kinds, cells = (
-        pd.DataFrame(_STAY_KINDS[::-1], columns=["rewarded", "transition"]),
-        Cells.of(labels),
-    )
+    kinds = pd.DataFrame(_STAY_KINDS[::-1], columns=["rewarded", "transition"])
+    cells = Cells.of(labels)
     chances = cells.grouped(observed[:, ::-1])
     columns = {"stay": chances.mean(), "se": chances.sem()}
     if simulated is not None:
-        columns["simulated"] = cells.grouped(
-            np.where(np.isnan(observed), np.nan, simulated)[:, ::-1]
-        ).mean()
+        comparable = np.where(np.isnan(observed), np.nan, simulated)
+        columns["simulated"] = cells.grouped(comparable[:, ::-1]).mean()
     return long_table(cells.labels, kinds, columns)
 
 

@@ -70,7 +70,9 @@ def _place(
 def _log_ratios(mixture: Mixture, ends: np.ndarray, points: np.ndarray) -> np.ndarray:
     """At each point (parameter, draw), the log of the prior's density over the mixture's."""
     (size, draws), first = points.shape, 0
-    power, logs, whitened = (_FREEDOM + size) / 2, np.zeros((len(ends), draws)), np.empty(draws)
+    logs, whitened = np.zeros((len(ends), draws)), np.empty(draws)
+    power, half = (_FREEDOM + size) / 2, _FREEDOM / 2
+    t_over_normal = math.lgamma(power) - math.lgamma(half) - size / 2 * math.log(half)
     for density in range(len(ends)):
         factor, centre, own = mixture.factors[density], mixture.centres[density], logs[density]
         constant = math.log((ends[density] - first) / draws)
@@ -81,14 +83,11 @@ def _log_ratios(mixture: Mixture, ends: np.ndarray, points: np.ndarray) -> np.nd
                 _add(whitened, factor[row, column], points[row], centre[row])
             for draw in range(draws):
                 own[draw] += whitened[draw] * whitened[draw]
-        if density:  # each is over the normal's constant
-            constant += (
-                math.lgamma(power) - math.lgamma(_FREEDOM / 2) - size / 2 * math.log(_FREEDOM / 2)
-            )
         for draw in range(draws):
-            own[draw] = constant - (
-                power * math.log(1 + own[draw] / _FREEDOM) if density else own[draw] / 2
-            )
+            if density:
+                own[draw] = constant + t_over_normal - power * math.log(1 + own[draw] / _FREEDOM)
+            else:
+                own[draw] = constant - own[draw] / 2
         first = ends[density]
     ratios = np.empty(draws)
     for draw in range(draws):
@@ -103,5 +102,6 @@ def _log_ratios(mixture: Mixture, ends: np.ndarray, points: np.ndarray) -> np.nd
 
 @inlined
 def _add(target: np.ndarray, weight: float, values: np.ndarray, centre: float) -> None:
+    """With draws as the inner loop, it takes eight at once."""
     for draw in range(len(target)):
         target[draw] += weight * (values[draw] - centre)

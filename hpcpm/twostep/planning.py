@@ -117,8 +117,8 @@ class PowerOptions(SimulatingOptions):
         loads, method = [plan.workload() for plan in plans], Method()
         refits = (1 + _SHUFFLES) * len(self.effects)
         each = sum(load.fit_seconds(method) + refits * load.refit_seconds(method) for load in loads)
-        most = max(load.trials for load in loads)
-        return Estimate(work, CALL_SECONDS + self.runs * each, worker_bytes(most))
+        seconds = CALL_SECONDS + self.runs * each
+        return Estimate(work, seconds, worker_bytes(max(load.trials for load in loads)))
 
     def run(self) -> xr.DataTree:
         plans = self._plans()

@@ -14,7 +14,7 @@ from hpcpm.options import Count, Estimate, Names, OneOrMore, Options, Out, Seed
 from hpcpm.stats.streams import generator
 from hpcpm.store.data import create_data
 from hpcpm.store.reading import StorePath
-from hpcpm.twostep.costs import Workload, worker_bytes
+from hpcpm.twostep.costs import CALL_SECONDS, Workload, worker_bytes
 from hpcpm.twostep.hierarchy import Cohort, Population, spans
 from hpcpm.twostep.kernels import pack_events, to_natural
 from hpcpm.twostep.library import ModelOption
@@ -222,7 +222,7 @@ class SimulateOptions(Options):
     def check(self) -> Estimate:
         sessions = self._plan().sessions
         work, trials = f"{sessions:,} sessions of {self.trials:,} trials", sessions * self.trials
-        return Estimate(work, 0.02 + 1e-7 * trials, worker_bytes(trials))
+        return Estimate(work, 0.7 * CALL_SECONDS + 1e-7 * trials, worker_bytes(trials))
 
     def run(self) -> xr.Dataset:
         plan = self._plan()

@@ -75,15 +75,11 @@ class ModelFit:
         return statuses
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        study, found = self.study, self.posteriors
+        study, table, found = self.study, self.study.sessions.table, self.posteriors
         keys = list(dict.fromkeys(["subject", "condition", *study.factors]))
-        labels, factors, by = (
-            labelled(study.sessions.table, names) for names in (keys, study.factors, study.by)
-        )
-        cells, parameters = (
-            by.iloc[[cell[0] for cell in study.cells]],
-            {"parameter": list(self.model.parameters)},
-        )
+        labels, factors = labelled(table, keys), labelled(table, study.factors)
+        cells = labelled(table, study.by).iloc[[cell[0] for cell in study.cells]]
+        parameters = {"parameter": list(self.model.parameters)}
         (estimates, sds), trials = self.natural, study.sessions.complete.sum(axis=1)
         stays = np.concatenate([outcome.stays for outcome in self.outcomes])[self._order]
         evidence = pd.DataFrame([self._evidence(cell, trials) for cell in range(len(cells))])
@@ -162,10 +158,8 @@ class ModelFit:
         return "; ".join(notes)
 
     def _population(self, cells: pd.DataFrame) -> pd.DataFrame:
-        fits, unless_flat = (
-            [outcome.fit for outcome in self.outcomes],
-            np.nan if self.is_flat else 1,
-        )
+        fits = [outcome.fit for outcome in self.outcomes]
+        unless_flat = np.nan if self.is_flat else 1
         means = unless_flat * np.array([fit.population.coefficients[0] for fit in fits])
         variances = unless_flat * self._covariances.diagonal(axis1=2, axis2=3)
         columns = {

@@ -54,10 +54,8 @@ def _as_group(table: pd.DataFrame) -> xr.Dataset:
     for place, (name, column) in enumerate(table.items()):
         values = column.to_numpy(None if pd.api.types.is_numeric_dtype(column) else object)
         attributes = {"place": place, "column": name}
-        # A factor's name is the user's, and a DataTree would take a slash for a path.
-        variables[str(name).replace("/", "%2F")] = xr.Variable(
-            "row", values, attributes, fastpath=True
-        )
+        key = str(name).replace("/", "%2F")  # a DataTree would take a slash for a path
+        variables[key] = xr.Variable("row", values, attributes, fastpath=True)
     return xr.Dataset(variables)
 
 
