@@ -13,6 +13,7 @@ from distributed import Client
 from pydantic import Field
 
 import hpcpm
+from hpcpm.engine.analysis import AnalysisOptions
 from hpcpm.engine.board import duration
 from hpcpm.engine.cluster import client_or_local, cluster_options
 from hpcpm.engine.local import LocalOptions
@@ -39,6 +40,9 @@ CALLS = (
     "recover",
     "power",
 )
+#: The CPU time of a job with next to no work, most of it in loading the libraries.
+START_SECONDS = 1.8
+_REPORT_SECONDS = 2
 # Values that stand where a path could.
 _KEYWORDS = ("shen268", "flat")
 
@@ -82,17 +86,19 @@ class Job:
         """Check each step that can be checked, and say what it will cost."""
         for step in self.steps:
             if self.is_ready(step):
-                yield f"{step.title}: {self._cost(step.check())}"
+                yield f"{step.title}: {self._cost(step)}"
             else:
                 yield f"{step.title}: its data come from an earlier step, and are checked then."
 
-    def _cost(self, estimate: Estimate) -> str:
+    def _cost(self, step: Step) -> str:
+        estimate, is_analysis = step.check(), isinstance(step.options, AnalysisOptions)
         sentences = [f"{estimate.work.rstrip('.')}."]
-        if seconds := estimate.cpu_seconds:
+        if shared := estimate.cpu_seconds:
+            alone = START_SECONDS + _REPORT_SECONDS * (self.reports and is_analysis)
             cores = self.cluster.most_workers()
             sentences.append(
-                f"About {duration(seconds)} of CPU time, "
-                f"so {duration(seconds / cores)} or more on {cores} core{'s' * (cores > 1)}."
+                f"About {duration(alone + shared)} of CPU time, so "
+                f"{duration(alone + shared / cores)} or more on {cores} core{'s' * (cores > 1)}."
             )
         if needed := estimate.worker_bytes:
             sentences.append(f"About {max(needed / 2**30, 0.1):.1f} GiB for each worker.")
