@@ -33,6 +33,7 @@ _SETTINGS = {
     "font.sans-serif": [USUAL_FONT, "Arial"],
     "font.size": 8,
     "axes.titlesize": 8,
+    "axes.titley": 1,  # searching for a clear height takes a tenth of a figure's time
     "figure.titlesize": 9,
     "figure.titleweight": "bold",
     "figure.labelsize": 8,
