@@ -3,6 +3,7 @@
 python -m benchmarks.importing [SUBJECTS [FORMAT ...]]
 """
 
+import io
 import multiprocessing
 import os
 import shutil
@@ -112,7 +113,7 @@ def read_study(folder: Path, kind: str) -> None:
 
 
 def import_study(folder: Path, kind: str) -> None:
-    with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere):  # noqa: PTH123
+    with redirect_stderr(io.StringIO()):
         hpcpm.import_connectomes(folder, out=folder.with_suffix(".zarr"), **FORMATS[kind].options)
 
 
@@ -120,9 +121,11 @@ def measure(work: Callable, folder: Path, kind: str, is_cached: bool) -> tuple[f
     """Wall and CPU seconds and peak bytes. A small study goes first, to load the libraries."""
     work(folder / "small", kind)
     for file in (folder / "study").iterdir():
-        with file.open("rb") as content:
+        with file.open("rb") as content, Path(os.devnull).open("wb") as nowhere:
             os.fsync(content.fileno())
-            if not is_cached:
+            if is_cached:
+                shutil.copyfileobj(content, nowhere)
+            else:
                 os.posix_fadvise(content.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     wall, cpu = time.perf_counter(), cpu_seconds()
     work(folder / "study", kind)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpcpm.errors import InputError
-from hpcpm.readers.cells import as_number
+from hpcpm.readers.cells import as_number, name_key
+from hpcpm.readers.subjects import ID_NAMES
 
 _SAMPLE = 8
 _NOTHING = re.compile(r"[\s,;]*|```\w*")
@@ -64,8 +65,12 @@ def grids_in(blocks: Iterable[str], label: str) -> Iterator[Grid]:
         if not rows:
             width = values.shape[1]
             names, headings = _headings(header, form, width, label)
-            # Of several columns of text, the one that has the columns' own names.
-            naming = max(range(len(headings)), key=lambda at: texts[0][at] in names, default=None)
+            # Of several columns of text: the one with the columns' own names, or with ids.
+            signs = [
+                (text in names, name_key(heading) in ID_NAMES, bool(heading))
+                for text, heading in zip(texts[0], headings, strict=False)
+            ]
+            naming = signs.index(max(signs)) if signs else None
         if values.shape[1] != width or set(map(len, texts)) != {len(headings)}:
             raise InputError(f"The rows of {label} differ in length.")
         rows += len(values)

@@ -16,6 +16,7 @@ from hpcpm.readers.edges import MOST_NODES, is_symmetric
 from hpcpm.readers.files import reading
 from hpcpm.readers.formats import TEXT_ENDINGS, grid_among, numeric, read_grid
 from hpcpm.readers.grids import Grid
+from hpcpm.readers.large_matlab import open_mat
 from hpcpm.readers.subjects import ID_NAMES
 from hpcpm.store.schemas import nodes_in
 
@@ -122,7 +123,7 @@ def stack_in_file(path: Path, variable: str | None, expected: int | None) -> Sta
         grid = large.open_table(path) if is_large else read_grid(path, None, could_be_connectomes)
         return stack_in_array(path.name, grid.values, expected, ids=_row_ids(grid))
     with reading(path):
-        variables = large.open_npz(path) if ending == ".npz" else large.open_mat(path)
+        variables = large.open_npz(path) if ending == ".npz" else open_mat(path)
     grid = grid_among(variables, path, variable, could_be_connectomes)
     ids = next(
         (_texts(v) for name, v in variables.items() if name_key(name) in _ID_VARIABLES), None

@@ -1,6 +1,7 @@
 """Stacks that are too large to hold are read a part at a time."""
 
 import shutil
+import struct
 import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ import scipy.io
 import hpcpm
 from hpcpm import InputError
 from hpcpm.readers import large, stacks
+from hpcpm.readers.large_matlab import open_mat
 from hpcpm.store import edges
 
 SUBJECTS, NODES = 400, 50
@@ -84,7 +86,7 @@ def test_matlabs_own_files_are_streamed_as_scipy_reads_them(name, monkeypatch):
     if not path.exists():
         pytest.skip("SciPy was installed without its test data.")
     expected = scipy.io.loadmat(path)
-    for variable, array in large.open_mat(path).items():
+    for variable, array in open_mat(path).items():
         assert isinstance(array, large.OnDisk)
         where = (slice(None), [0, 2], slice(None))[: len(array.shape)]
         np.testing.assert_array_equal(array[where], expected[variable][where])
@@ -96,6 +98,20 @@ def test_a_truncated_stack_is_named(name, tmp_path):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-50_000])
     with pytest.raises(InputError, match=f"Can't read .*{name}"):
         hpcpm.import_connectomes(tmp_path / name, edge_order="upper")
+
+
+@pytest.mark.filterwarnings("ignore:Complex objects")
+def test_a_matlab_table_beside_a_stack_does_no_harm(tmp_path):
+    def tagged(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    flags, names = struct.pack("<II", 17, 0), (b"people", b"MCOS", b"table")
+    table = tagged(6, flags) + b"".join(tagged(1, name) for name in names) + tagged(14, b"")
+    WRITERS["compressed.mat"](tmp_path / "all.mat")
+    content = (tmp_path / "all.mat").read_bytes()
+    (tmp_path / "all.mat").write_bytes(content[:128] + tagged(14, table) + content[128:])
+    dataset = hpcpm.import_connectomes(tmp_path / "all.mat", edge_order="upper")
+    np.testing.assert_array_equal(dataset["connectivity"], VECTORS.astype(np.float32))
 
 
 def test_a_complex_stack_is_refused(tmp_path):

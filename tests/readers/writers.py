@@ -265,6 +265,22 @@ def table_of_vectors(folder):
 
 
 @layout
+def table_of_vectors_with_row_numbers_and_a_group(folder):
+    table = pd.concat(
+        [pd.DataFrame({"group": "HC", "id": IDS}), pd.DataFrame(EDGES).add_prefix("e")], axis=1
+    )
+    table[::-1].reset_index(drop=True).to_csv(folder / "all.csv")
+    return folder / "all.csv", {"edge_order": "upper"}
+
+
+@layout
+def a_diagonal_left_empty(folder):
+    return write_each(
+        folder, "{}.csv", with_diagonal(Z, np.nan), lambda p, m: pd.DataFrame(m).to_csv(p)
+    ), {}
+
+
+@layout
 def pandas_defaults(folder):
     return write_each(folder, "{}.csv", R, lambda path, m: pd.DataFrame(m).to_csv(path)), {}
 
