@@ -88,7 +88,7 @@ class CpmOptions(CpmSettings):
             seconds += costs.seconds_beside_repeats(plan, columns * self.edge_tests)
             fits += plan.repeats * len(plan.fold_labels) * columns
             block = max(map(len, spans)) * len(plan.sample.names) * costs.bytes_for_column(plan)
-            memory = max(memory, block + costs.cache_bytes(plan) + costs.bytes_for_slab(plan))
+            memory = max(memory, block + costs.bytes_for_edges(plan))
         work = f"{subjects:,} subjects x {edges:,} edges, {fits:,} fits in {len(grid):,} blocks"
         return Estimate(work, seconds, costs.LIBRARY_BYTES + memory)
 

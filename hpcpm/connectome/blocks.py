@@ -46,11 +46,11 @@ def cut_into_blocks(
     blocks: list[Block] = []
     for place, plan in enumerate(plans):
         outcomes, size = len(plan.sample.names), costs.bytes_for_column(plan)
-        spare = _WORKER_BYTES - costs.cache_bytes(plan) - costs.bytes_for_slab(plan)
+        spare = _WORKER_BYTES - costs.bytes_for_edges(plan)
         room = max(_BLOCK_BYTES, min(_WORTHWHILE_COLUMNS * size, spare))
         fixed, each = costs.seconds_for_repeat(plan), costs.seconds_for_column(plan)
         columns = min(room / size, max(_BLOCK_SECONDS, 6 * fixed) / each)
-        longest = max(1, min(columns // outcomes, block_size or math.inf))
+        longest = block_size or max(1, columns // outcomes)
         parts = math.ceil((permutations + 1) / longest)
         if plan.repeats < _FEWEST_BLOCKS and each * permutations * outcomes > max(2 * fixed, 0.2):
             parts += parts * plan.repeats % 2  # an odd block out would leave a worker idle

@@ -1,19 +1,31 @@
 """CPM's time on one core, and its memory. The constants are fitted to the benchmarks."""
 
+import numpy as np
+
 from hpcpm.connectome.crossvalidation import FOLDS_AT_ONCE
-from hpcpm.connectome.edges import CACHE_BYTES, fits_in_cache, slab_width
+from hpcpm.connectome.edges import slab_width, what_to_cache
+from hpcpm.connectome.ranks import rank_type
 from hpcpm.connectome.study import Plan
 from hpcpm.connectome.verdicts import TILE
+from hpcpm.store.edges import CHUNK_EDGES
 
 LIBRARY_BYTES = 300 * 2**20
 # For each subject and edge: to check a store on the client, to read it, and to sort its edges.
 SURVEY_SECONDS, READ_SECONDS, _SORT_SECONDS = 7e-9, 5e-9, 12e-9
-#: To start the workers, load the compiled code and store a result.
-START_SECONDS = 1.0
+#: To load the compiled code and store a result.
+START_SECONDS = 0.5
 
 
 def _size(plan: Plan) -> tuple[int, int]:
     return len(plan.sample.subjects), len(plan.usable)
+
+
+def _cached(plan: Plan) -> str | None:
+    return what_to_cache(*_size(plan), plan.method.ranked)
+
+
+def _exact_bytes(plan: Plan) -> int:
+    return np.dtype(rank_type(len(plan.sample.subjects)) if plan.method.ranked else float).itemsize
 
 
 def _shares(plan: Plan) -> list[float]:
@@ -30,9 +42,11 @@ def seconds_for_repeat(plan: Plan) -> float:
     """What a repeat costs before its first column."""
     (subjects, edges), folds = _size(plan), len(plan.fold_labels)
     for_each_value = (6e-10 if plan.method.ranked else 9e-10) * folds
-    if not fits_in_cache(subjects, edges):
-        unsorted = 1 - cache_bytes(plan) / (2 * subjects * edges) if plan.method.ranked else 0
-        for_each_value += -(-folds // FOLDS_AT_ONCE) * (READ_SECONDS + unsorted * _SORT_SECONDS)
+    if (cached := _cached(plan)) != "slabs":
+        # A slab that is narrower than a chunk still reads all of it.
+        reading = READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
+        sorting = _SORT_SECONDS if plan.method.ranked and not cached else 0
+        for_each_value += -(-folds // FOLDS_AT_ONCE) * (reading + sorting)
     return _passes(plan) * (for_each_value * (subjects + 100) * edges + 4e-4 * folds)
 
 
@@ -60,16 +74,12 @@ def seconds_beside_repeats(plan: Plan, edge_test_columns: int) -> float:
     return subjects * edges * (preparing + edge_test_columns * 5e-11)
 
 
-def cache_bytes(plan: Plan) -> int:
-    subjects, edges = _size(plan)
-    for_each_value = 6 if fits_in_cache(subjects, edges) else 2 * plan.method.ranked
-    return min(for_each_value * subjects * edges, CACHE_BYTES)
-
-
-def bytes_for_slab(plan: Plan) -> int:
-    """One slab as it is read, and a tile of its edges in each fold."""
-    subjects, edges = _size(plan)
-    return subjects * (8 * slab_width(subjects, edges) + 2 * FOLDS_AT_ONCE * TILE)
+def bytes_for_edges(plan: Plan) -> int:
+    """The cache, the slab in hand and the last one's scores, and a tile of edges in each fold."""
+    (subjects, edges), cached = _size(plan), _cached(plan)
+    kept, in_hand = {"slabs": (6, 0), "ranks": (2, 8), None: (0, 13)}[cached]
+    tile = TILE * (2 + (FOLDS_AT_ONCE if plan.method.ranked else 1) * _exact_bytes(plan))
+    return subjects * (kept * edges + in_hand * slab_width(subjects, edges) + tile)
 
 
 def bytes_for_column(plan: Plan) -> int:
@@ -77,7 +87,7 @@ def bytes_for_column(plan: Plan) -> int:
     folds, strengths = len(plan.fold_labels), 16 * levels * subjects
     in_each_fold = strengths + (edges if method.model == "ridge" else 0)
     in_each_fold += 16 * max(method.top_counts, default=0)
-    selecting = (2 if method.ranked else 8) * subjects + slab_width(subjects, edges)
+    selecting = _exact_bytes(plan) * subjects + slab_width(subjects, edges)
     selecting *= min(folds, FOLDS_AT_ONCE)
     predicting = 3 * strengths // 2 + 8 * subjects + 32 * levels * folds
     if folds > FOLDS_AT_ONCE:  # predictions wait beside later selections, and may be pooled

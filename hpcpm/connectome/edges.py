@@ -1,15 +1,17 @@
 """A store's edges as workers read them: slab by slab, with a cache."""
 
+import itertools
 import threading
 import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from hpcpm.connectome.ranks import rank_type
 from hpcpm.connectome.slabs import Slab, make_slab, transpose
 from hpcpm.connectome.survey import read_bands
 from hpcpm.errors import InputError
@@ -18,8 +20,8 @@ from hpcpm.store.edges import CHUNK_EDGES, AddEdges
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import open_data, read_label
 
-#: Slabs past this much are read again on each pass, so a store may be larger than memory.
-CACHE_BYTES = 640 * 2**20
+# What doesn't fit is read again on each pass, so a store may be larger than memory.
+_CACHE_BYTES = 640 * 2**20
 _SLAB_VALUES = 2**25
 
 
@@ -53,9 +55,12 @@ def slab_width(subjects: int, edges: int) -> int:
     return min(width, edges)
 
 
-def fits_in_cache(subjects: int, edges: int) -> bool:
-    """Whether whole slabs are kept. If not, their ranks are, because sorting is slow."""
-    return 8 * subjects * edges <= CACHE_BYTES
+def what_to_cache(subjects: int, edges: int, ranked: bool) -> Literal["slabs", "ranks", None]:
+    """Whole slabs if they all fit, or else their ranks, because sorting is slower than reading."""
+    if 8 * subjects * edges <= _CACHE_BYTES:
+        return "slabs"
+    rank_bytes = np.dtype(rank_type(subjects)).itemsize * subjects * edges
+    return "ranks" if ranked and rank_bytes <= _CACHE_BYTES else None
 
 
 class _Cache:
@@ -65,16 +70,14 @@ class _Cache:
         self.entries: dict[tuple[str, int], Slab | np.ndarray] = {}
         self.locks: dict[tuple[str, int], threading.Lock] = {}
 
-    def keep(self, key: tuple[str, int], entry: Slab | np.ndarray) -> bool:
+    def keep(self, key: tuple[str, int], entry: Slab | np.ndarray) -> None:
         with _CACHES_LOCK:
+            self.entries[key] = entry
             # Samples run one after another, so room comes from the other ones.
             others = [other for other in self.entries if other[0] != key[0]]
-            room = CACHE_BYTES - sum(kept.nbytes for kept in self.entries.values())
-            while room < entry.nbytes and others:
-                room += self.entries.pop(others.pop()).nbytes
-            if room >= entry.nbytes:
-                self.entries[key] = entry
-            return key in self.entries
+            excess = sum(kept.nbytes for kept in self.entries.values()) - _CACHE_BYTES
+            while excess > 0 and others:
+                excess -= self.entries.pop(others.pop()).nbytes
 
 
 # Workers in one process share a cache, which lasts as long as anything uses its store.
@@ -88,7 +91,6 @@ class StoredEdges:
     def __init__(self, source: Source, rows: np.ndarray, ranked: bool, fill: bool) -> None:
         self._source, self._rows, self._ranked, self._fill = source, rows, ranked, fill
         self._sample = digest(rows, ranked, fill)
-        self._can_cache_more = True
         with _CACHES_LOCK:
             self._cache = _CACHES.setdefault(source, _Cache())
 
@@ -108,25 +110,24 @@ class StoredEdges:
         width = slab_width(subjects, edges)
         room = np.empty((width, subjects), np.float32)
         starts = range(0, edges, width)
-        # Threads first share out the sorting, rather than queue behind one another.
+        if cached := what_to_cache(subjects, edges, self._ranked):
+            # Threads share out the slabs that nobody has begun, and only then wait for the rest.
+            for wait, start in itertools.product((False, True), starts):
+                key = self._sample, start
+                if (lock := self._cache.locks.setdefault(key, threading.Lock())).acquire(wait):
+                    try:
+                        if key not in self._cache.entries:
+                            self._cache.keep(key, self._entry(start, room, cached))
+                    finally:
+                        lock.release()
         for start in starts:
-            self._fill_cache(start, room, wait=False)
-        for start in starts:
-            self._fill_cache(start, room, wait=True)
             kept = self._cache.entries.get((self._sample, start))
             yield kept if isinstance(kept, Slab) else self._read(start, room, kept)
 
-    def _fill_cache(self, start: int, room: np.ndarray, wait: bool) -> None:
-        key, whole = (self._sample, start), fits_in_cache(len(self._rows), self._data.sizes["edge"])
-        lock = self._cache.locks.setdefault(key, threading.Lock())
-        if (whole or self._ranked) and lock.acquire(blocking=wait):
-            try:
-                if self._can_cache_more and key not in self._cache.entries:
-                    slab = self._read(start, np.empty_like(room) if whole else room, None)
-                    if not self._cache.keep(key, slab if whole else slab.scores.values):
-                        self._can_cache_more = False
-            finally:
-                lock.release()
+    def _entry(self, start: int, room: np.ndarray, cached: str) -> Slab | np.ndarray:
+        if cached == "slabs":
+            return self._read(start, np.empty_like(room), None)
+        return self._read(start, room, None).scores.values
 
     def _read(self, start: int, room: np.ndarray, ranks: np.ndarray | None) -> Slab:
         edges = np.arange(start, min(start + len(room), self._data.sizes["edge"]))

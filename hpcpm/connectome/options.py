@@ -89,7 +89,8 @@ class CpmSettings(ConnectomeAnalysisOptions):
     block_size: Count | None = Field(
         None,
         ge=1,
-        description="The most shuffles in a block, to save memory. It changes no result.",
+        description="The most shuffles in a block, which trades memory for time and changes no "
+        "result. By default a worker stays under 2 GiB.",
     )
 
     not_fingerprinted: ClassVar[set[str]] = AnalysisOptions.not_fingerprinted | {"block_size"}

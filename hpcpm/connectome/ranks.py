@@ -16,7 +16,7 @@ def centred_ranks(values: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
     the row's typical one.
     """
     rows = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
-    ranks = np.empty(rows.shape, rank_type(rows.shape[1]))
+    ranks: np.ndarray = np.empty(rows.shape, rank_type(rows.shape[1]))
     step = max(1, 2**18 // rows.shape[1])  # argsort's output is four times the size of ours
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
@@ -47,8 +47,8 @@ def _radix_sort(
                 starts[byte, np.uint8(item >> np.uint64(8 * byte))] += 1
         for byte in range(4):
             free, before = starts[byte], 0
-            for digit in range(256):
-                free[digit], before = before, before + free[digit]
+            for value in range(256):
+                free[value], before = before, before + free[value]
             for item in scratch[byte % 2]:
                 digit = np.uint8(item >> np.uint64(8 * byte))
                 scratch[1 - byte % 2, free[digit]] = item

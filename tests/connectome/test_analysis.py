@@ -48,8 +48,8 @@ def test_the_answer_depends_on_no_resource_and_no_row_order(store, correlation, 
     monkeypatch.setattr(edges, "_SLAB_VALUES", 60 * 512)
     monkeypatch.setattr(survey, "_BAND_VALUES", 0)
     monkeypatch.setattr("hpcpm.store.edges.CHUNK_SUBJECTS", 25)
-    for cache_bytes in (0, 60 * 4950):  # room for nothing, and for half of the ranks
-        monkeypatch.setattr(edges, "CACHE_BYTES", cache_bytes)
+    for cache_bytes in (0, 2 * 60 * 4950):  # room for nothing, and for the ranks
+        monkeypatch.setattr(edges, "_CACHE_BYTES", cache_bytes)
         assert_same_tables(reference, hpcpm.cpm(reordered, **keywords))
 
 
