@@ -18,6 +18,8 @@ _BLOCK_SECONDS, _SHORTEST_SECONDS, _FEWEST_BLOCKS = 5.0, 0.1, 16
 # A block may pass the first size only to hold the columns that make a repeat's own cost worth
 # while. With the cache and the libraries, the second keeps a worker under 2 GiB.
 _BLOCK_BYTES, _WORKER_BYTES, _WORTHWHILE_COLUMNS = 224 * 2**20, 1500 * 2**20, 1024
+# Beyond 20,000 subjects, so little memory would make the time grow with their square.
+_BYTES_FOR_A_SUBJECT = 75 * 2**10
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ def cut_into_blocks(
     blocks: list[Block] = []
     for place, plan in enumerate(plans):
         outcomes, size = len(plan.sample.names), costs.bytes_for_column(plan)
-        spare = _WORKER_BYTES - costs.bytes_for_edges(plan)
+        allowed = max(_WORKER_BYTES, _BYTES_FOR_A_SUBJECT * len(plan.sample.subjects))
+        spare = allowed - costs.bytes_for_edges(plan)
         room = max(_BLOCK_BYTES, min(_WORTHWHILE_COLUMNS * size, spare))
         fixed, each = costs.seconds_for_repeat(plan), costs.seconds_for_column(plan)
         columns = min(room / size, max(_BLOCK_SECONDS, 6 * fixed) / each)

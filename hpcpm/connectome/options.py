@@ -90,7 +90,7 @@ class CpmSettings(ConnectomeAnalysisOptions):
         None,
         ge=1,
         description="The most shuffles in a block, which trades memory for time and changes no "
-        "result. By default a worker stays under 2 GiB.",
+        "result.",
     )
 
     not_fingerprinted: ClassVar[set[str]] = AnalysisOptions.not_fingerprinted | {"block_size"}
