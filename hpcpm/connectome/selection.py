@@ -98,9 +98,9 @@ def _screen(
     for group in range(len(outcome_pairs)):
         for run in range(len(edge_pairs)):
             multiply_pairs(outcome_pairs[group], edge_pairs[run], bounds, run, running)
-        for lane in range(min(COLUMN_LANES, columns - group * COLUMN_LANES)):
-            column = group * COLUMN_LANES + lane
-            for fold in range(folds):
+        for fold in range(folds):
+            for lane in range(min(COLUMN_LANES, columns - group * COLUMN_LANES)):
+                column = group * COLUMN_LANES + lane
                 _sum_over_confounds(outcomes, edges, fold, column, confounded)
                 sums = running[fold, lane], running[fold + 1, lane], running[-1, lane]
                 own = cutoffs[fold, column], verdicts[fold, column]
@@ -140,8 +140,8 @@ def _judge(
             product = np.float32(np.int32(whole[edge] - after[edge] + before[edge]))
             r = (product - mean * means[edge] - confounded[edge]) * (scale * scales[edge])
             above, below, doubt = r - upper, lower - r, slack + slacks[edge]
-            verdict = np.uint8((above > doubt) | (below > doubt))
-            verdict += verdicts[edge] if level else np.uint8(0)
+            beyond = below if below > above else above  # the nearer cutoff decides
+            verdict = np.uint8(beyond > doubt) + (verdicts[edge] if level else np.uint8(0))
             verdict |= NEGATIVE if below > doubt else 0
-            verdict |= IN_DOUBT if (abs(above) <= doubt) | (abs(below) <= doubt) else 0
+            verdict |= IN_DOUBT if abs(beyond) <= doubt else 0
             verdicts[edge] = verdict
