@@ -75,9 +75,9 @@ def seconds_beside_repeats(plan: Plan, edge_test_columns: int) -> float:
 
 
 def bytes_for_edges(plan: Plan) -> int:
-    """The cache, the slab in hand and the last one's scores, and a tile of edges in each fold."""
+    """The cache, the slab in hand and the last one's ranks, and a tile of edges in each fold."""
     (subjects, edges), cached = _size(plan), _cached(plan)
-    kept, in_hand = {"slabs": (6, 0), "ranks": (2, 8), None: (0, 13)}[cached]
+    kept, in_hand = {"slabs": (6, 0), "ranks": (2, 7), None: (0, 11)}[cached]
     tile = TILE * (2 + (FOLDS_AT_ONCE if plan.method.ranked else 1) * _exact_bytes(plan))
     return subjects * (kept * edges + in_hand * slab_width(subjects, edges) + tile)
 

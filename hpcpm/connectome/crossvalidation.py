@@ -15,7 +15,7 @@ from hpcpm.connectome.networks import NETWORKS
 from hpcpm.connectome.ridge import fit_ridge
 from hpcpm.connectome.selection import Selector
 from hpcpm.connectome.slabs import Slab, slabs_by_fold
-from hpcpm.connectome.strengths import Strengths
+from hpcpm.connectome.strengths import Room, Strengths
 from hpcpm.connectome.training import Scores, Training, whole_sample_scores
 from hpcpm.connectome.verdicts import by_edge, selected_at
 
@@ -104,6 +104,7 @@ class Problem:
     families: np.ndarray
     method: Method
     seed: int
+    room: Room
     #: (column, edge): the edges that each column may use, if not all.
     allowed: np.ndarray | None = None
 
@@ -125,7 +126,6 @@ class Problem:
                 signed = strengths.edge_counts(fold)
                 edges = np.dstack([signed, signed.sum(axis=-1)])
                 tested.append(self._test(split, strengths.of(fold), verdicts[fold], edges))
-            del strengths  # or the next folds' would be held beside them
         return Repeat(tested, np.concatenate(chosen_levels), times_selected)
 
     def _test(
@@ -184,9 +184,8 @@ class Problem:
         self, scores: Scores, splits: Sequence[Split], cutoffs: np.ndarray, kept: int
     ) -> tuple[Strengths, np.ndarray]:
         """The strengths, and the first ``kept`` columns' verdicts (fold, column, edge)."""
-        strengths = Strengths(
-            len(splits), len(self.outcomes), self.method.levels, len(self.families)
-        )
+        columns, subjects = self.outcomes.shape
+        strengths = Strengths(len(splits), columns, self.method.levels, subjects, self.room)
         record = np.zeros((len(splits), kept, self.edge_count), np.uint8)
         for selector, slab, folds, allowed in self._selectors(scores, splits):
             verdicts = selector.select(slab.scores, cutoffs[folds], allowed)
@@ -204,15 +203,11 @@ class Problem:
         """Yield each model's place among (column, level), the model, and its predictors."""
         method = self.method
         if method.model != "ridge":
-            step, two_slopes = (
-                max(1, _BYTES_AT_ONCE // strengths[0].nbytes),
-                method.model == "two_slopes",
-            )
+            step = max(1, _BYTES_AT_ONCE // strengths[0].nbytes)
+            variant = method.model == "two_slopes", method.binary
             for some in (slice(first, first + step) for first in range(0, len(outcomes), step)):
                 predictors = self.confounds.remove(strengths[some], training)
-                model = fit_strengths(
-                    predictors, outcomes[some], training, two_slopes, method.binary
-                )
+                model = fit_strengths(predictors, outcomes[some], training, *variant)
                 yield (some,), model, predictors
             return
         used = np.flatnonzero(verdicts.any(axis=0))

@@ -14,6 +14,7 @@ import xarray as xr
 from hpcpm.connectome.ranks import rank_type
 from hpcpm.connectome.slabs import Slab, make_slab, transpose
 from hpcpm.connectome.survey import read_bands
+from hpcpm.connectome.training import Scores
 from hpcpm.errors import InputError
 from hpcpm.store.data import create_data
 from hpcpm.store.edges import CHUNK_EDGES, AddEdges
@@ -108,7 +109,7 @@ class StoredEdges:
     def __iter__(self) -> Iterator[Slab]:
         subjects, edges = len(self._rows), self._data.sizes["edge"]
         width = slab_width(subjects, edges)
-        room = np.empty((width, subjects), np.float32)
+        room = _new_room(width, subjects)
         starts = range(0, edges, width)
         if cached := what_to_cache(subjects, edges, self._ranked):
             # Threads share out the slabs that nobody has begun, and only then wait for the rest.
@@ -124,14 +125,18 @@ class StoredEdges:
             kept = self._cache.entries.get((self._sample, start))
             yield kept if isinstance(kept, Slab) else self._read(start, room, kept)
 
-    def _entry(self, start: int, room: np.ndarray, cached: str) -> Slab | np.ndarray:
+    def _entry(self, start: int, room: Scores, cached: str) -> Slab | np.ndarray:
         if cached == "slabs":
-            return self._read(start, np.empty_like(room), None)
+            return self._read(start, _new_room(*room.values.shape), None)
         return self._read(start, room, None).scores.values
 
-    def _read(self, start: int, room: np.ndarray, ranks: np.ndarray | None) -> Slab:
-        edges = np.arange(start, min(start + len(room), self._data.sizes["edge"]))
-        values = room[: len(edges)]
-        for own, band in read_bands(self._data, self._rows, slice(start, start + len(room))):
+    def _read(self, start: int, room: Scores, ranks: np.ndarray | None) -> Slab:
+        edges = np.arange(start, min(start + len(room.values), self._data.sizes["edge"]))
+        values, proxy = room.part(slice(len(edges)))
+        for own, band in read_bands(self._data, self._rows, slice(start, start + len(edges))):
             transpose(np.ascontiguousarray(band), values, own.start)
-        return make_slab(edges, values, self._ranked, self._fill, ranks)
+        return make_slab(edges, values, self._ranked, self._fill, ranks, proxy)
+
+
+def _new_room(edges: int, subjects: int) -> Scores:
+    return Scores(np.empty((edges, subjects), np.float32), np.empty((edges, subjects), np.int16))

@@ -32,7 +32,8 @@ def freeze(problem: Problem, times_selected: np.ndarray, fits: int) -> dict[str,
         sets.append(positive + negative + NEGATIVE * (negative > 0))
     verdicts = np.concatenate(sets).astype(np.uint8)
 
-    strengths, means = Strengths(1, len(verdicts), levels, subjects), np.zeros(problem.edge_count)
+    strengths = Strengths(1, len(verdicts), levels, subjects, problem.room)
+    means = np.zeros(problem.edge_count)
     for slab, _ in slabs_by_fold(problem.slabs, [split], problem.method.ranked):
         # An edge with gaps is all zeros in its own slab, so only its filled twin adds anything.
         strengths.add(slab.values, in_tiles(verdicts[None, :, slab.edges]))

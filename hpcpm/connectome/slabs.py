@@ -31,12 +31,13 @@ def make_slab(
     ranked: bool,
     fill: bool = False,
     ranks: np.ndarray | None = None,
+    room: np.ndarray | None = None,
 ) -> Slab:
-    """Takes over ``values``. ``ranks`` are those of an earlier slab of the same edges."""
+    """Takes over ``values``. ``ranks`` and ``room`` are as for ``whole_sample_scores``."""
     incomplete = ~np.isfinite(values).all(axis=1)
     gaps = (edges[incomplete], values[incomplete]) if fill and incomplete.any() else None
     values[incomplete] = 0
-    return Slab(edges, values, whole_sample_scores(values, ranked, ranks), gaps)
+    return Slab(edges, values, whole_sample_scores(values, ranked, ranks, room), gaps)
 
 
 @kernel

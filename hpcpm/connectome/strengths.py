@@ -1,10 +1,30 @@
 """Network strengths: each subject's sum over the selected edges."""
 
+import math
+import threading
+
 import numpy as np
 
 from hpcpm.compiling import kernel
 from hpcpm.connectome.vectors import SUBJECT_LANES, add_rows, aligned_zeros, find_bytes, padded
 from hpcpm.connectome.verdicts import NEGATIVE, TILE
+
+
+class Room(threading.local):
+    """Each thread's memory for its Strengths, one at a time. Fresh pages cost more than the sums."""
+
+    _memory = np.empty(0)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Room, ()
+
+    def zeros(self, *shape: int) -> np.ndarray:
+        if len(self._memory) < (size := math.prod(shape)):
+            self._memory = np.empty(0)  # or both would be held
+            self._memory = aligned_zeros((size,), float)
+        else:
+            self._memory[:size] = 0
+        return self._memory[:size].reshape(shape)
 
 
 class Strengths:
@@ -13,11 +33,9 @@ class Strengths:
     They are float64 sums of float32 values, so they hardly round, and ties stay ties.
     """
 
-    def __init__(self, folds: int, columns: int, levels: int, subjects: int) -> None:
+    def __init__(self, folds: int, columns: int, levels: int, subjects: int, room: Room) -> None:
         # An edge is added only at the strictest level that it passes.
-        self._sums = aligned_zeros(
-            (folds, columns, levels, 2, padded(subjects, SUBJECT_LANES)), float
-        )
+        self._sums = room.zeros(folds, columns, levels, 2, padded(subjects, SUBJECT_LANES))
         self._counts = np.zeros((folds, columns, levels, 2), np.int64)
 
     def add(self, values: np.ndarray, verdicts: np.ndarray, first_fold: int = 0) -> None:

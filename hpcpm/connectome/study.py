@@ -12,6 +12,7 @@ from hpcpm.connectome.edges import Source, StoredEdges
 from hpcpm.connectome.folds import deal_folds
 from hpcpm.connectome.options import CpmSettings
 from hpcpm.connectome.samples import FEWEST_SUBJECTS, Phenotypes, Sample, check_shuffles
+from hpcpm.connectome.strengths import Room
 from hpcpm.connectome.survey import survey_edges
 from hpcpm.connectome.terms import check_design
 from hpcpm.errors import InputError
@@ -37,6 +38,7 @@ class Plan:
     #: (lesion, node): the nodes of each canonical network.
     lesions: np.ndarray | None
     edges: StoredEdges | None = None
+    room: Room | None = None
 
     def folds(self, repeat: int) -> np.ndarray:
         if self.given_folds is not None:
@@ -44,7 +46,7 @@ class Plan:
         return deal_folds(self.sample.families, len(self.fold_labels), self.seed, repeat)
 
     def problem(self, outcomes: np.ndarray, allowed: np.ndarray | None = None) -> Problem:
-        assert self.edges is not None
+        assert self.edges is not None and self.room is not None
         confounds, families = self.sample.confounds, self.sample.families
         return Problem(
             self.edges,
@@ -54,6 +56,7 @@ class Plan:
             families,
             self.method,
             self.seed,
+            self.room,
             allowed,
         )
 
@@ -89,10 +92,11 @@ class Study:
 
     def plans_reading(self, source: Source) -> list[Plan]:
         rows, fill = self.phenotypes.rows, self.options.missing == "mean"
-        return [
-            replace(p, edges=StoredEdges(source, rows[p.sample.subjects], p.method.ranked, fill))
-            for p in self.plans
-        ]
+        plans, room = [], Room()
+        for plan in self.plans:
+            edges = StoredEdges(source, rows[plan.sample.subjects], plan.method.ranked, fill)
+            plans.append(replace(plan, edges=edges, room=room))
+        return plans
 
     def _outcome(self, name: str) -> np.ndarray:
         values, classes = self.phenotypes.outcome(name)

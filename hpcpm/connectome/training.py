@@ -54,14 +54,17 @@ class TrainingRows(NamedTuple):
 
 
 def whole_sample_scores(
-    values: np.ndarray, ranked: bool, ranks: np.ndarray | None = None
+    values: np.ndarray,
+    ranked: bool,
+    ranks: np.ndarray | None = None,
+    room: np.ndarray | None = None,
 ) -> Scores:
-    """``ranks`` saves the sort, if they are known."""
+    """``ranks`` saves the sort, if they are known, and the proxy may be put in ``room``."""
     if ranked:
         values = centred_ranks(values) if ranks is None else ranks
         if values.shape[1] <= _MOST_SUBJECTS_IN_INT32:
             return Scores(values, values)
-    proxy = np.empty(values.shape, np.int16)
+    proxy = np.empty(values.shape, np.int16) if room is None else room
     _quantise(values, proxy)
     return Scores(values, proxy)
 
