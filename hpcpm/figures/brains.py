@@ -1,10 +1,10 @@
 """Glass brains: the consensus edges in MNI space, with nodes sized by degree."""
 
 import functools
-import runpy
 from collections import defaultdict
 from importlib.metadata import distribution
-from types import SimpleNamespace
+from importlib.util import module_from_spec, spec_from_file_location
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -90,17 +90,23 @@ def _draw_brain(axes: Axes, view: str) -> None:
 
 
 @functools.cache
+def _glass_brain() -> ModuleType:
+    """nilearn's module needs only matplotlib, but its package would load all of scikit-learn."""
+    file = distribution("nilearn").locate_file("nilearn/plotting/glass_brain.py")
+    spec: Any = spec_from_file_location("glass_brain", str(file))
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+@functools.cache
 def _outlines(view: str) -> dict[tuple[tuple[float, ...], float], Path]:
     """nilearn's drawing in millimetres, with its hundreds of strokes joined by colour and width."""
-    # This file needs only matplotlib, but importing its package would load all of scikit-learn.
-    file = distribution("nilearn").locate_file("nilearn/plotting/glass_brain.py")
-    plot_brain_schematics = runpy.run_path(str(file))["plot_brain_schematics"]
     patches: list[PathPatch] = []
     # Real axes would take seconds to find the extent of every stroke.
     recorder = SimpleNamespace(
         add_patch=patches.append, transData=IdentityTransform(), get_facecolor=lambda: "white"
     )
-    plot_brain_schematics(recorder, view)
+    _glass_brain().plot_brain_schematics(recorder, view)
     strokes = defaultdict(list)
     for patch in patches:
         path = patch.get_path().transformed(patch.get_transform())
