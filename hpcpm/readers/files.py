@@ -133,14 +133,14 @@ def _prefetched(files: Sequence[Path]) -> Iterator[Path]:
         yield file
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, telling_bytes: int | None = None) -> str:
     """A text file's content, with plain line ends."""
     with reading(path):
         if (size := path.stat().st_size) > MOST_TEXT_BYTES:
             raise InputError(
                 f"{path} is over the limit of {MOST_TEXT_BYTES // 2**30} GiB for text."
             )
-        with open_text(path, size) as text:
+        with open_text(path, telling_bytes or size + 1) as text:
             return text.read().replace("\0", "")
 
 
@@ -149,8 +149,8 @@ def open_text(path: Path, telling_bytes: int) -> IO[str]:
     import chardet
 
     with path.open("rb") as file:
-        opening = file.read(telling_bytes)
-    found = chardet.detect(opening, max_bytes=telling_bytes + 1, include_encodings=_ENCODINGS)
+        opening = file.read(telling_bytes + 1)
+    found = chardet.detect(opening, max_bytes=telling_bytes, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise InputError(f"{path} is not text, nor in a format that its ending names.")
     # A character further on may not be ASCII.

@@ -14,6 +14,8 @@ from hpcpm.readers.matlab import read_variables
 TEXT_ENDINGS = (".txt", ".tsv", ".csv", ".1d")
 ENDINGS = (".mat", *TEXT_ENDINGS, ".npy", ".npz")
 _NUMBERS = "biuf"
+# A grid's names begin at its top, and judging all its digits would add a sixth to the time.
+_TELLING_BYTES = 2**17
 
 
 def read_grid(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Grid:
@@ -28,7 +30,7 @@ def read_grid(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]]
         return _read_cifti(path)
     if name.endswith((".pkl", ".pickle", ".joblib", ".pt")):
         raise InputError(f"{path} is a pickle, which could run code. Save it with numpy.save.")
-    return next(grids_in([read_text(path)], str(path)))
+    return next(grids_in([read_text(path, _TELLING_BYTES)], str(path)))
 
 
 def _read_archive(path: Path) -> Mapping[str, Any]:

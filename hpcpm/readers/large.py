@@ -109,7 +109,8 @@ def open_table(path: Path) -> Grid:
         blocks = iter(lambda: text.read(size) + text.readline(), "")
         unpacked = scratch_file(path, path.stat().st_size)
         count, names = 0, []
-        for grid in grids_in(chain([opening + next(blocks, "")], blocks), str(path)):
+        texts = (block.replace("\0", "") for block in chain([opening + next(blocks, "")], blocks))
+        for grid in grids_in(texts, str(path)):
             unpacked.write(grid.values.data)
             count += len(grid.values)
             names += grid.row_names or []

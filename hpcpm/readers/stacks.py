@@ -118,9 +118,8 @@ def stack_in_file(path: Path, variable: str | None, expected: int | None) -> Sta
     if ending == ".npy":
         return stack_in_array(path.name, large.open_npy(path), expected)
     if ending not in (".mat", ".npz"):
-        with reading(path):
-            is_large = ending in TEXT_ENDINGS and path.stat().st_size > large.BATCH_BYTES // 8
-        grid = large.open_table(path) if is_large else read_grid(path, None, could_be_connectomes)
+        is_text = ending in TEXT_ENDINGS
+        grid = large.open_table(path) if is_text else read_grid(path, None, could_be_connectomes)
         return stack_in_array(path.name, grid.values, expected, ids=_row_ids(grid))
     with reading(path):
         variables = large.open_npz(path) if ending == ".npz" else open_mat(path)
