@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.suite_steps import SIZES, Size, steps_at, write_inputs
 from benchmarks.units import cpu_seconds, measure_g, measure_l
-from hpcpm.job import options_of
+from hpcpm.job import START_SECONDS, options_of
 
 # Times the call alone, with its module loaded. ru_maxrss would start from the parent's.
 _CALLING = """
@@ -79,7 +79,7 @@ def measure(name, step):
     with threadpool_limits(1):
         row["floor s"] = step.floor()
     if estimate and estimate.cpu_seconds:
-        row["check/time"] = estimate.cpu_seconds / cpu
+        row["check/time"] = (START_SECONDS + estimate.cpu_seconds) / shell_cpu
     if estimate and estimate.worker_bytes:
         row["check/memory"] = estimate.worker_bytes / peak
     return row
