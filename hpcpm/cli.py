@@ -189,7 +189,7 @@ def _members(field: "FieldInfo") -> tuple[Any, ...]:
 
 
 def _takes_mapping(field: "FieldInfo") -> bool:
-    return dict in map(get_origin, _members(field))
+    return any(get_origin(kind) is dict for kind in _members(field))
 
 
 def _option(name: str, field: "FieldInfo") -> click.Option:
