@@ -16,6 +16,7 @@ import numba
 import platformdirs
 from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -79,7 +80,13 @@ def compiled(function: Function, **options: Any) -> Function:
         ):
             return compile_unlocked(signature)  # type: ignore[misc]
 
-    dispatcher.compile = compile_in_turn
+    def load_cached(signature: Any, context: Any) -> Any:
+        # numba would first import all that it can compile: a seventh of a small job's time.
+        rtsys.initialize(context)
+        return dispatcher._cache._load_overload(signature, context)
+
+    if compile_unlocked:  # it is a plain function under NUMBA_DISABLE_JIT
+        dispatcher.compile, dispatcher._cache.load_overload = compile_in_turn, load_cached
     return cast(Function, dispatcher)
 
 
