@@ -68,7 +68,8 @@ def _reading(pattern, read=np.load):
 
 
 def _likelihoods(sessions):
-    return lambda: measure_l() * sessions / 67
+    # L takes one session at a time, where a vector could take eight.
+    return lambda: measure_l() * sessions / 67 / 8
 
 
 def _tables(result):

@@ -41,7 +41,7 @@ def _passes(plan: Plan) -> float:
 def seconds_for_repeat(plan: Plan) -> float:
     """What a repeat costs before its first column."""
     (subjects, edges), folds = _size(plan), len(plan.fold_labels)
-    for_each_value = (6e-10 if plan.method.ranked else 9e-10) * folds
+    for_each_value = 7e-10 * folds
     if (cached := _cached(plan)) != "slabs":
         # A slab that is narrower than a chunk still reads all of it.
         reading = READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
@@ -53,10 +53,10 @@ def seconds_for_repeat(plan: Plan) -> float:
 def seconds_for_column(plan: Plan) -> float:
     """What each column adds to a repeat."""
     method, (subjects, edges), shares = plan.method, _size(plan), _shares(plan)
-    in_doubt = sum(share**0.75 for share in shares) * (1 if method.ranked else 0.3)
+    in_doubt = sum(share**0.75 for share in shares) * (1 if method.ranked else 0.8)
     if method.top_counts:
         in_doubt += 3 * shares[0] ** 0.75
-    for_each_edge = 1e-12 + 4e-11 * in_doubt + 1.1e-10 * shares[0]
+    for_each_edge = 1.3e-12 + 5e-11 * in_doubt + 1.4e-10 * shares[0]
     seconds = (subjects + 230) * edges * for_each_edge
     seconds += (subjects + 60) * len(shares) * (5e-8 if method.binary else 1.5e-8)
     seconds += subjects * method.levels * len(plan.controls) * 1.5e-8
@@ -78,7 +78,7 @@ def bytes_for_edges(plan: Plan) -> int:
     """The cache, the slab in hand and the last one's ranks, and a tile of edges in each fold."""
     (subjects, edges), cached = _size(plan), _cached(plan)
     kept, in_hand = {"slabs": (6, 0), "ranks": (2, 7), None: (0, 11)}[cached]
-    tile = TILE * (2 + (FOLDS_AT_ONCE if plan.method.ranked else 1) * _exact_bytes(plan))
+    tile = TILE * (2 + (FOLDS_AT_ONCE * _exact_bytes(plan) if plan.method.ranked else 4))
     return subjects * (kept * edges + in_hand * slab_width(subjects, edges) + tile)
 
 

@@ -34,7 +34,8 @@ class _Doubts(NamedTuple):
 class Settler:
     def __init__(self, outcomes: TrainingRows, subjects: int) -> None:
         self._outcomes, columns = outcomes, outcomes.exact.shape[1]
-        spans = -(-subjects // _LONGEST_SPAN)
+        # Pearson has too few doubts to reuse a row, and whole rows stream best from memory.
+        spans = 1 if outcomes.exact.dtype == float else -(-subjects // _LONGEST_SPAN)
         self._span = padded(-(-subjects // spans), SUBJECT_LANES)
         if outcomes.exact.dtype == np.int16:
             self._span = min(self._span, longest_dot(subjects))

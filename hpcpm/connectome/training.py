@@ -25,8 +25,8 @@ from hpcpm.connectome.vectors import EDGE_LANES, SUBJECT_LANES, aligned_zeros, p
 
 # Up to here, a sum of products of doubled ranks fits 32 bits: it is under subjects**3 / 3.
 _MOST_SUBJECTS_IN_INT32 = 1860
-# Rows of this length fit 16 bits, and their inner products 32.
-_PROXY_LENGTH = 32_000
+# Values up to the first fit 16 bits, and inner products of rows up to the second length fit 32.
+_LARGEST_PROXY, _PROXY_LENGTH = 32_000, 46_000
 _FLOAT32_ROUNDING = 2.0**-24
 # A row is constant if the confounds leave less than this share of its variance.
 _NOTHING_LEFT = 1e-12
@@ -86,11 +86,13 @@ class Training:
         """Room for this many rows, which ``rows`` can fill again and again.
 
         Screening multiplies edges by outcomes that are centred and masked already. Unranked
-        edges then need neither, so all folds share one copy of their values.
+        edges then need neither, so all folds share one copy of their float32 values.
         """
         folds, confounds, size = self._bases.shape
-        dtype = np.float64 if not self._ranked else np.int16 if size < 2**15 else np.float32
-        copies = 1 if for_screening and not self._ranked else folds
+        dtype: type = np.int16 if size < 2**15 else np.float32
+        copies = folds
+        if not self._ranked:
+            copies, dtype = (1, np.float32) if for_screening else (folds, np.float64)
         width = padded(count, EDGE_LANES)
         return TrainingRows(
             aligned_zeros((copies, count, padded(size, SUBJECT_LANES)), dtype),
@@ -105,8 +107,10 @@ class Training:
         rows = room or self.allocate(len(scores.values))
         if self._ranked:
             _fill_with_ranks(scores, self._weights, self._bases, self._reranking, rows)
+        elif rows.exact.dtype == np.float32:
+            _fill_with_shared_values(scores, self._weights, self._bases, rows)
         else:
-            _fill_with_values(scores, self._weights, self._bases, rows)
+            _fill_with_centred_values(scores, self._weights, self._bases, rows)
         return rows
 
 
@@ -117,9 +121,13 @@ def _quantise(values: np.ndarray, proxy: np.ndarray) -> None:
         for subject in range(values.shape[1]):
             total += values[row, subject]
         mean = total / values.shape[1]
+        fourths = 0.0
         for subject in range(values.shape[1]):
-            squares += (values[row, subject] - mean) ** 2
-        scale = _PROXY_LENGTH / np.sqrt(squares) if squares > 0 else 0.0
+            square = (values[row, subject] - mean) ** 2
+            squares, fourths = squares + square, fourths + square * square
+        # The root of the fourth powers bounds the largest value, and vectorises better.
+        scale = min(_PROXY_LENGTH / np.sqrt(squares), _LARGEST_PROXY / np.sqrt(np.sqrt(fourths)))
+        scale = scale if squares > 0 else 0.0
         for subject in range(values.shape[1]):
             proxy[row, subject] = np.int32(np.rint((values[row, subject] - mean) * scale))
 
@@ -132,37 +140,61 @@ def _fill_with_ranks(
         rerank(scores.values[row], plan, rows.exact, row)
         for fold in range(len(weights)):
             exact = rows.exact[fold, row]
-            _measure(exact, scores.proxy[row], weights[fold], bases[fold], rows, fold, row)
+            _measure(exact, None, scores.proxy[row], weights[fold], bases[fold], rows, fold, row)
 
 
 @kernel
-def _fill_with_values(
+def _fill_with_centred_values(
     scores: Scores, weights: np.ndarray, bases: np.ndarray, rows: TrainingRows
 ) -> None:
-    is_shared = len(rows.exact) < len(weights)
     for fold in range(len(weights)):
-        anyone, count = int(np.argmax(weights[fold])), weights[fold].sum()
+        own = weights[fold]
         for row in range(len(scores.values)):
-            exact = rows.exact[0, 0] if is_shared else rows.exact[fold, row]
-            _centre(scores.values[row], weights[fold], anyone, count, exact)
-            _measure(exact, scores.proxy[row], weights[fold], bases[fold], rows, fold, row)
-    for row in range(len(scores.values) if is_shared else 0):
-        for subject in range(weights.shape[1]):
-            rows.exact[0, row, subject] = scores.values[row, subject]
+            exact = rows.exact[fold, row]
+            _centre(scores.values[row], own, exact)
+            _centre(exact, own, exact)  # what rounding left of a large mean
+            _measure(exact, None, scores.proxy[row], own, bases[fold], rows, fold, row)
+
+
+@kernel
+def _fill_with_shared_values(
+    scores: Scores, weights: np.ndarray, bases: np.ndarray, rows: TrainingRows
+) -> None:
+    for row in range(len(scores.values)):
+        values = scores.values[row]
+        for subject in range(len(values)):
+            rows.exact[0, row, subject] = values[subject]
+        for fold in range(len(weights)):
+            mean = _mean(values, weights[fold])
+            _measure(values, mean, scores.proxy[row], weights[fold], bases[fold], rows, fold, row)
 
 
 @inlined
-def _centre(
-    values: np.ndarray, weights: np.ndarray, anyone: int, count: float, centred: np.ndarray
-) -> None:
-    # Measured from one of its own values, a constant row is exactly zero.
-    origin, total = np.float64(values[anyone]), 0.0
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    anyone = 0
+    while not weights[anyone]:
+        anyone += 1
+    # Measured from one of its own values, a constant row's mean is exact.
+    origin, total, count = np.float64(values[anyone]), 0.0, np.int32(0)
     for subject in range(len(weights)):
-        centred[subject] = (values[subject] - origin) * weights[subject]
-        total += centred[subject]
-    mean = total / count
+        total += values[subject] - origin if weights[subject] else 0.0
+        count = np.int32(count + weights[subject])
+    return origin + total / count
+
+
+@inlined
+def _centre(values: np.ndarray, weights: np.ndarray, centred: np.ndarray) -> None:
+    mean = _mean(values, weights)
     for subject in range(len(weights)):
-        centred[subject] -= mean * weights[subject]
+        centred[subject] = _score(values[subject], mean, weights[subject])
+
+
+@inlined
+def _score(value: float, mean: float | None, weight: int) -> float:
+    """An exact score. With no mean, the value is one already."""
+    if mean is None:
+        return np.float64(value)
+    return value - mean if weight else 0.0
 
 
 @inlined
@@ -178,7 +210,8 @@ def _proxy_sums(proxy: np.ndarray, weights: np.ndarray) -> tuple[float, float, f
 
 @inlined
 def _measure(
-    exact: np.ndarray,
+    values: np.ndarray,
+    mean: float | None,
     proxy: np.ndarray,
     weights: np.ndarray,
     basis: np.ndarray,
@@ -190,7 +223,7 @@ def _measure(
     count, proxy_total, proxy_squares = _proxy_sums(proxy, weights)
     squares = cross = 0.0
     for subject in range(len(weights)):
-        score = np.float64(exact[subject])
+        score = _score(values[subject], mean, weights[subject])
         squares += score * score
         cross += score * proxy[subject]
     rows.proxy_loadings[fold, 0, row] = proxy_total / np.sqrt(count)
@@ -198,7 +231,8 @@ def _measure(
     for confound in range(len(basis)):
         loading = proxy_loading = 0.0
         for subject in range(len(weights)):
-            loading += exact[subject] * basis[confound, subject]
+            score = _score(values[subject], mean, weights[subject])
+            loading += score * basis[confound, subject]
             proxy_loading += proxy[subject] * basis[confound, subject]
         rows.loadings[fold, row, confound] = loading
         rows.proxy_loadings[fold, 1 + confound, row] = proxy_loading

@@ -104,6 +104,7 @@ def add_dots(_: Any, lefts: Any, left: Any, rights: Any, which: Any, span: Any, 
     within each lane: see ``longest_dot``.
     """
     kind = ir.VectorType(INT32, SUBJECT_LANES // 2) if lefts.dtype == types.int16 else _DOUBLES
+    lines = range(0, SUBJECT_LANES, 512 // lefts.dtype.bitwidth)
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
         lefts, left, rights, which, span, totals = arguments(context, builder, *given)
@@ -112,7 +113,8 @@ def add_dots(_: Any, lefts: Any, left: Any, rights: Any, which: Any, span: Any, 
         }
         steps = *cgutils.unpack_tuple(builder, span), INDEX(SUBJECT_LANES)
         with cgutils.for_range_slice(builder, *steps) as (subject, _):
-            lefts.prefetch(builder.add(left, INDEX(1)), subject)
+            for line in lines:
+                lefts.prefetch(builder.add(left, INDEX(1)), builder.add(subject, INDEX(line)))
             shared = lefts.load(SUBJECT_LANES, left, subject)
             for row, total in sums.items():
                 _add_products(builder, total, shared, rights.load(SUBJECT_LANES, row, subject))
