@@ -48,7 +48,7 @@ class Settler:
         _settle(self._outcomes, edges, cutoffs, self._span, self._doubts, verdicts)
 
     def keep_largest(self, edges: TrainingRows, verdicts: np.ndarray, heaps: np.ndarray) -> None:
-        """Offer ``heaps`` (fold, column, sign, place) the r and the -r of each edge not ruled out."""
+        """Offer ``heaps`` (fold, column, sign, place) r and -r of each edge not ruled out."""
         _keep_largest(self._outcomes, edges, self._span, self._doubts, verdicts, heaps)
 
 

@@ -11,7 +11,7 @@ from hpcpm.connectome.verdicts import NEGATIVE, TILE
 
 
 class Room(threading.local):
-    """Each thread's memory for its Strengths, one at a time. Fresh pages cost more than the sums."""
+    """Each thread's memory for its Strengths, one at a time, because fresh pages are slow."""
 
     _memory = np.empty(0)
 
