@@ -20,13 +20,24 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz"},
-    "no_cfunc_wrapper": True,  # unused, and slow to compile
-}
+
+def _package_of(function: Callable[..., Any]) -> str:
+    return Path(function.__code__.co_filename).parent.name
+
+
+def _options_for(function: Callable[..., Any]) -> dict[str, Any]:
+    """CPM's sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
+
+    That is repeatable only because its kernels call no others. A callee is optimised again
+    within each caller, and which copy runs depends on what a process loaded first.
+    """
+    reorders = _package_of(function) == "connectome"
+    return {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract", "nsz"} if reorders else False,
+        "no_cfunc_wrapper": True,  # unused, and slow to compile
+    }
 
 
 @functools.cache
@@ -62,11 +73,11 @@ def _machine_code_folder(package: str) -> Path:
 
 def compiled(function: Function, **options: Any) -> Function:
     """Compile on first call, release the GIL while running, and keep the machine code."""
-    folder = _machine_code_folder(Path(function.__code__.co_filename).parent.name)
+    folder, options = _machine_code_folder(_package_of(function)), _options_for(function) | options
     with global_compiler_lock:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)  # type: ignore[attr-defined]
         try:
-            dispatcher: Any = numba.njit(cache=True, **_OPTIONS, **options)(function)  # type: ignore[call-overload]
+            dispatcher: Any = numba.njit(cache=True, **options)(function)  # type: ignore[call-overload]
         finally:
             numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
     compile_unlocked = getattr(dispatcher, "compile", None)
@@ -97,5 +108,5 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A step of a kernel, which costs no call. Python can't call it."""
-    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True, **_OPTIONS}
-    return cast(Function, numba.njit(**options)(function))
+    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options, **_options_for(function))(function))
