@@ -108,5 +108,6 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A step of a kernel, which costs no call. Python can't call it."""
-    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**_options_for(function) | options)(function))
+    options = _options_for(function)
+    options.update(forceinline=True, _nrt=False, no_cpython_wrapper=True)
+    return cast(Function, numba.njit(**options)(function))
