@@ -78,7 +78,7 @@ class CpmOptions(CpmSettings):
         if self.is_finished(study.hashes):
             return Estimate("finished already")
         subjects, edges = len(study.phenotypes.rows), study.data.sizes["edge"]
-        seconds = costs.START_SECONDS + subjects * edges * costs.SURVEY_SECONDS
+        seconds = costs.CALL_SECONDS + subjects * edges * costs.SURVEY_SECONDS
         fits = memory = 0
         for sample, own in itertools.groupby(grid, lambda block: block.sample):
             plan, spans = study.plans[sample], {block.shuffles for block in own}

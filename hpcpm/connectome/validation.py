@@ -88,7 +88,7 @@ class ValidateOptions(ConnectomeAnalysisOptions):
         subjects, outcomes = len(validation.ids), len(validation.names)
         reading = subjects * validation.edge_count * (costs.SURVEY_SECONDS + costs.READ_SECONDS)
         shuffling = self.permutations * (subjects * (outcomes + 1) * 5e-8 + 5e-5)
-        seconds = costs.START_SECONDS + reading + shuffling
+        seconds = costs.CALL_SECONDS + reading + shuffling
         return Estimate(f"{subjects:,} subjects", seconds, 1.3 * costs.LIBRARY_BYTES)
 
     def run(self) -> xr.DataTree:
