@@ -7,7 +7,8 @@ Zarr alone would read a missing chunk as a fill value, and accept one from anoth
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ import google_crc32c
 import numpy as np
 import xarray as xr
 from zarr.abc.store import ByteRequest
+from zarr.api.asynchronous import create_array, create_group
 from zarr.codecs import Crc32cCodec
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.sync import sync
 from zarr.storage import LocalStore
 
 from hpcpm.errors import InputError
@@ -30,6 +33,8 @@ NAMES = "variable_names"
 LABEL_CHECKSUM = "label_checksum"
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 2**24
+_FLUSHES_AT_ONCE = 8
+_OF_ZARR = re.compile(rf"{METADATA}|c|\d+")
 _PLAIN_NAME = re.compile(r"(?!c$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 
 
@@ -92,28 +97,36 @@ def write_group(
     dataset: xr.Dataset, folder: Path, group: str | None = None, taken: Iterable[str] = ()
 ) -> None:
     """Write a Dataset's variables into a store that is being built, in folders not ``taken``."""
-    # Fixed-width strings have no stable Zarr type, and xarray takes no objects for numbers.
-    text = {
-        name: variable.astype(object if variable.size else np.dtypes.StringDType())
-        for name, variable in dataset.variables.items()
-        if variable.dtype.kind in "OUT"
-    }
-    folders = _folder_names(dataset, taken)
-    dataset = dataset.assign(text).rename_vars(folders).drop_encoding()
-    dataset = dataset.assign_attrs({NAMES: [[place, name] for name, place in folders.items()]})
-    encoding = {
-        name: {**array_codecs(), "chunks": _chunk_shape(variable)}
-        for name, variable in dataset.variables.items()
-    }
-    dataset.to_zarr(
-        folder,
-        group=group,
-        mode="a",
-        encoding=encoding,
-        consolidated=False,
-        write_empty_chunks=True,
-        zarr_format=3,
-    )
+    folders, folder = _folder_names(dataset, taken), folder / (group or "").lstrip("/")
+    attributes = dataset.attrs | {NAMES: [[place, name] for name, place in folders.items()]}
+    _write_node(folder, create_group, attributes)
+    for name, variable in dataset.variables.items():
+        values = variable.values
+        # Fixed-width strings have no stable Zarr type.
+        is_text = values.dtype.kind in "OU"
+        _write_node(
+            folder / folders[name],
+            create_array,
+            variable.attrs,
+            data=values.astype(np.dtypes.StringDType()) if is_text else values,
+            chunks=_chunk_shape(variable),
+            fill_value=np.nan if values.dtype.kind == "f" else None,
+            dimension_names=variable.dims,
+            config={"write_empty_chunks": True},
+            **array_codecs(),
+        )
+
+
+def _write_node(
+    folder: Path, create: Callable[..., Any], attributes: Mapping[Any, Any], **options: Any
+) -> None:
+    """By way of memory: xarray's writer waits for Zarr's threads dozens of times for each array."""
+    files: dict[str, Buffer] = {}
+    plain = json.loads(json.dumps(attributes, default=lambda array: array.tolist()))
+    sync(create(store=files, attributes=plain, zarr_format=3, **options))
+    for key, content in files.items():
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        (folder / key).write_bytes(content.as_numpy_array().data)
 
 
 def _folder_names(dataset: xr.Dataset, taken: Iterable[str]) -> dict[Any, str]:
@@ -141,21 +154,24 @@ def _chunk_shape(variable: xr.Variable) -> tuple[int, ...]:
 
 def list_checksums(folder: Path, scratch: Path | None = None) -> dict[str, str]:
     """Flush every array's and group's files to disk, and give each one's checksum by its key."""
-    checksums = {}
-    for metadata in sorted(folder.glob(f"*/**/{METADATA}")):
-        if scratch in metadata.parents:
-            continue
-        chunks = metadata.with_name("c")
-        for path in filter(Path.is_file, [metadata, chunks, *sorted(chunks.rglob("*"))]):
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-                if path.name == METADATA:
-                    checksum = checksum_of(file.read())
-                else:
-                    file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-                    checksum = file.read()
-            checksums[path.relative_to(folder).as_posix()] = checksum.hex()
-    return checksums
+    files = []
+    for parent, children, names in os.walk(folder):
+        children[:] = sorted(name for name in children if Path(parent, name) != scratch)
+        if parent != str(folder):
+            files += [Path(parent, name) for name in sorted(names) if _OF_ZARR.fullmatch(name)]
+    with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as threads:
+        checksums = threads.map(_flushed_checksum, files)
+        keys = (file.relative_to(folder).as_posix() for file in files)
+        return dict(zip(keys, checksums, strict=True))
+
+
+def _flushed_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        if path.name == METADATA:
+            return checksum_of(file.read()).hex()
+        file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
+        return file.read().hex()
 
 
 def label_checksum(attributes: dict[str, Any]) -> str:

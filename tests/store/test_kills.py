@@ -23,7 +23,8 @@ def in_child(action, last_change=-1):
     changes = itertools.count()
 
     def watch(event, _):
-        if event in ("os.rename", "os.remove", "os.rmdir") and next(changes) == last_change:
+        is_change = event in ("os.mkdir", "os.rename", "os.remove", "os.rmdir")
+        if is_change and next(changes) == last_change:
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(watch)
