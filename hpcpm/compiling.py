@@ -6,6 +6,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -69,6 +70,19 @@ def _machine_code_folder(package: str) -> Path:
     folder = cache_folder() / f"numba-{key.hexdigest()[:16]}"
     folder.mkdir(exist_ok=True)
     return folder
+
+
+def kept_code(compiler: Callable[..., bytes], recipe: str, *arguments: Any) -> bytes:
+    """What ``compiler`` gives for these arguments, which ``recipe`` must describe in full."""
+    folder = _machine_code_folder(_package_of(compiler))
+    file = folder / f"{hashlib.sha256(recipe.encode()).hexdigest()[:32]}.zlib"
+    # zlib has a checksum, so a file that is torn, or is being written, is only compiled again.
+    with suppress(OSError, zlib.error):
+        return zlib.decompress(file.read_bytes())
+    code = compiler(*arguments)
+    with suppress(OSError):
+        file.write_bytes(zlib.compress(code))
+    return code
 
 
 def compiled(function: Function, **options: Any) -> Function:

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from hpcpm.compiling import kept_code
 from hpcpm.twostep.graph import OPERATIONS
 from hpcpm.twostep.scans import Scan
 
@@ -63,13 +64,21 @@ def compile_scan(scan: Scan) -> int:
         machine = llvm.Target.from_default_triple().create_target_machine(
             cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), jit=True
         )
-        module = llvm.parse_assembly(str(_Writer(scan).module))
-        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
-        passes.getModulePassManager().run(module, passes)
-        engine = llvm.create_mcjit_compiler(module, machine)
+        recipe = repr({**vars(scan), "graph": scan.graph.steps})
+        code = kept_code(_object_code, recipe, scan, machine)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
         return engine.get_function_address("scan")
+
+
+def _object_code(scan: Scan, machine: Any) -> bytes:
+    module = llvm.parse_assembly(str(_Writer(scan).module))
+    module.data_layout = str(machine.target_data)
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
 
 
 def _each(value: float) -> Any:
