@@ -15,6 +15,8 @@ from hpcpm.errors import InputError, RunError
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
 
+    from hpcpm.reporting.studio import Studio
+
 _IMPORTS = {
     "connectomes": "import_connectomes",
     "timeseries": "import_timeseries",
@@ -48,7 +50,7 @@ def commands() -> None:
 @click.argument("folder", type=click.Path(path_type=Path), default="hpcpm-demo")
 def demo(folder: Path) -> None:
     """Simulate two studies and analyse them, by default in hpcpm-demo."""
-    from hpcpm.job import write_template
+    from hpcpm.jobfile import write_template
 
     write_template("demo", folder / "demo.toml")
     _run_and_show(folder / "demo.toml")
@@ -65,7 +67,7 @@ def demo(folder: Path) -> None:
 )
 def init(job: Path, analysis: str) -> None:
     """Write a commented job file to edit, by default job.toml."""
-    from hpcpm.job import write_template
+    from hpcpm.jobfile import write_template
 
     write_template(analysis, job)
     click.echo(f"Wrote {job}. Name your files in it, then check it with `hpcpm check`.")
@@ -135,19 +137,34 @@ def run(job: Path) -> None:
 @click.option("--out", type=click.Path(path_type=Path), help="The page. By default, beside RESULT.")
 def report(result: Path, out: Path | None) -> None:
     """Write a result's page, figures and tables."""
-    from hpcpm.reporting import writing
+    from hpcpm.reporting.studio import Studio
 
-    _collect_garbage_from_here()
-    click.echo(writing.report(result, out))
+    with Studio() as studio:
+        studio.start()  # first, so that its libraries load while ours do
+        from hpcpm.engine.cores import usual_cores
+        from hpcpm.reporting.writing import write_report
+
+        _settle_libraries()
+        click.echo(write_report(result, out, studio, usual_cores()))
 
 
 def _run_and_show(job: Path) -> None:
+    from hpcpm.jobfile import wants_reports
+    from hpcpm.reporting.studio import Studio
+
+    with Studio() as studio:
+        if wants_reports(job.expanduser().resolve()):
+            studio.start()  # first, so that its libraries load while ours do
+        _show_steps(job, studio)
+
+
+def _show_steps(job: Path, studio: "Studio") -> None:
     from hpcpm.job import read_job
     from hpcpm.store.reading import DATA_KINDS
     from hpcpm.tabulation import tables
 
-    steps = read_job(job).run_steps()
-    _collect_garbage_from_here()
+    steps = read_job(job).run_steps(studio)
+    _settle_libraries()
     for step, result in steps:
         if result.attrs["kind"] not in DATA_KINDS:
             name, table = next(iter(tables(result).items()))  # type: ignore[arg-type]
@@ -173,7 +190,7 @@ class _Imports(click.Group):
 
         def callback(**given: Any) -> None:
             values = {name: _value(fields[name], texts) for name, texts in given.items() if texts}
-            _collect_garbage_from_here()
+            _settle_libraries()
             kind.parse(values).run()
 
         parameters: list[click.Parameter] = [click.Argument([first], nargs=-1, required=True)]
@@ -215,7 +232,14 @@ def _value(field: "FieldInfo", texts: tuple[str, ...]) -> Any:
 commands.add_command(_Imports("import", help="Read your files into a store."))
 
 
-def _collect_garbage_from_here() -> None:
+def _settle_libraries() -> None:
+    """Once they are loaded, and before the work."""
+    import xarray as xr
+
+    # xarray looks once for Dask's arrays. A command has none, and they take 0.25 s to import.
+    if sys.modules.setdefault("dask.array", None) is None:  # type: ignore[arg-type]
+        xr.Variable("any", [0]).astype(float)
+        del sys.modules["dask.array"]
     gc.freeze()
     gc.set_threshold(20_000)
 

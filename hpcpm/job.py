@@ -1,10 +1,9 @@
 """A job file becomes calls."""
 
-import tomllib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from importlib import import_module, resources
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +15,14 @@ import hpcpm
 from hpcpm.engine.analysis import AnalysisOptions
 from hpcpm.engine.board import duration
 from hpcpm.engine.cluster import client_or_local, cluster_options
+from hpcpm.engine.cores import usual_cores
 from hpcpm.engine.local import LocalOptions
 from hpcpm.engine.sweep import board_of
 from hpcpm.errors import InputError, suggest
+from hpcpm.jobfile import content_of, text_of
 from hpcpm.options import Estimate, Options, Settings
+from hpcpm.reporting.studio import Studio
+from hpcpm.reporting.writing import keep_report
 from hpcpm.store.folders import is_whole
 from hpcpm.store.reading import StorePath, absolute
 
@@ -106,9 +109,12 @@ class Job:
                 sentences.append("That is more than each core has: raise `memory`.")
         return " ".join(sentences)
 
-    def run_steps(self, submitted: bool = False) -> Iterator[tuple[Step, xr.Dataset | xr.DataTree]]:
+    def run_steps(
+        self, studio: Studio, submitted: bool = False
+    ) -> Iterator[tuple[Step, xr.Dataset | xr.DataTree]]:
         """Run the steps in order, on one cluster, and yield each one's result."""
         checked: set[str] = set()
+        cores = self.cluster.most_workers() if self.cluster.kind == "local" else usual_cores()
         with self._connect(submitted) as client:
             for place, step in enumerate(self.steps):
                 board_of(client).step = step.title
@@ -121,9 +127,7 @@ class Job:
                     result = step.options.run()
                 yield step, result
                 if self.reports and step.out and isinstance(result, xr.DataTree):
-                    from hpcpm.reporting.writing import keep_report  # matplotlib is slow to import
-
-                    keep_report(result, step.out)
+                    keep_report(result, step.out, studio, cores)
 
     def _connect(self, submitted: bool) -> AbstractContextManager[Client]:
         if isinstance(self.cluster, LocalOptions) and not submitted:
@@ -154,21 +158,12 @@ def options_of(call: str) -> type[Options]:
 def read_job(path: StorePath, cluster_kind: str = "local") -> Job:
     """Read a job file and check its options. ``cluster_kind`` serves if it has no [cluster]."""
     path = absolute(path)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Can't read the job file {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not in UTF-8, as TOML must be. Save it so.") from error
-    return parse_job(path, text, {"kind": cluster_kind})
+    return parse_job(path, text_of(path), {"kind": cluster_kind})
 
 
 def parse_job(path: Path, text: str, cluster: dict[str, Any], settled: bool = False) -> Job:
     """The job with this text. ``cluster`` is a default for its table, or replaces it if settled."""
-    try:
-        content = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
+    content = content_of(path, text)
     with _blaming(path.name):
         job = _JobFile.parse(content)
     if job.cluster and not settled:
@@ -216,18 +211,6 @@ def _beside(job: Path, value: Any, found: list[Path]) -> Any:
     return str(found[-1])
 
 
-def write_template(name: str, path: Path) -> None:
-    """Start a job file from one of ours. Another file at ``path`` is left alone."""
-    text = (resources.files("hpcpm") / "templates" / f"{name}.toml").read_bytes()
-    try:
-        if path.exists() and path.read_bytes() != text:
-            raise InputError(f"{path} already exists. Choose another name, or delete it first.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text)
-    except OSError as error:
-        raise InputError(f"Can't write {path}: {error.strerror}.") from error
-
-
 def run(job: StorePath) -> xr.Dataset | xr.DataTree:
     """Run a job file's steps in order. Finished steps are skipped, and an unfinished one resumes.
 
@@ -235,6 +218,10 @@ def run(job: StorePath) -> xr.Dataset | xr.DataTree:
     -------
     The last step's result. ``load`` opens the others.
     """
-    for _, result in read_job(job).run_steps():  # noqa: B007 (only the last is kept)
-        pass
+    checked = read_job(job)
+    with Studio() as studio:
+        if checked.reports:
+            studio.start()
+        for _, result in checked.run_steps(studio):  # noqa: B007 (only the last is kept)
+            pass
     return result

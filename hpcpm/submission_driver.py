@@ -11,6 +11,7 @@ from hpcpm.console import say
 from hpcpm.engine.slurm import allocation, commands
 from hpcpm.engine.slurm.record import RunFolder
 from hpcpm.job import parse_job
+from hpcpm.reporting.studio import Studio
 
 _MARGIN_SECONDS = 120
 _MOST_FRUITLESS_DRIVERS = 3
@@ -22,10 +23,10 @@ def drive(folder: RunFolder) -> None:
     job_id = os.environ["SLURM_JOB_ID"]
     say(f"Driver job {job_id} has started.")
     threading.Thread(target=_hand_over_in_time, args=(folder, job_id), daemon=True).start()
-    with folder.recording_failure():
+    with folder.recording_failure(), Studio() as studio:
         record = folder.read()
         job = parse_job(folder.job, record["text"], record["options"], settled=True)
-        for step, _ in job.run_steps(submitted=True):
+        for step, _ in job.run_steps(studio, submitted=True):
             say(f"{step.title} is finished.")
 
 

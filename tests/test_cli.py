@@ -19,6 +19,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     # The command tunes its own process, which this one isn't.
     monkeypatch.setattr("hpcpm.cli.gc", mock.Mock())
+    monkeypatch.setattr("hpcpm.cli._settle_libraries", mock.Mock())
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setenv("PATH", str(tmp_path))
 
@@ -112,6 +113,7 @@ def test_bad_input_gives_one_message_and_status_2(command, arguments, cause):
 
 
 def test_ctrl_c_gives_status_130(command, monkeypatch):
+    Path("job.toml").touch()
     monkeypatch.setattr("hpcpm.job.read_job", lambda path: signal.default_int_handler(2, None))
     assert command("run", "job.toml") == (130, "Interrupted. What was finished is kept.\n")
 
@@ -119,3 +121,19 @@ def test_ctrl_c_gives_status_130(command, monkeypatch):
 def test_help_imports_nothing_heavy():
     code = "import sys, hpcpm.cli; sys.exit(bool({'numpy', 'dask', 'pydantic'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_job_leaves_matplotlib_and_dask_arrays_unloaded(tmp_path):
+    steps = (
+        {"call": "simulate_connectomes", "subjects": 30, "nodes": 10, "out": "data.zarr"},
+        {"call": "cpm", "data": "data.zarr", "outcomes": "score", "repeats": 1, "out": "a.zarr"},
+    )
+    (tmp_path / "job.toml").write_text(job_text(*steps, reports=True))
+    code = (
+        "import atexit, sys, hpcpm.cli;"
+        "atexit.register(lambda: print({'matplotlib', 'dask.array'} & set(sys.modules)));"
+        "hpcpm.cli.main()"
+    )
+    said = subprocess.check_output([sys.executable, "-c", code, "run", "job.toml"], cwd=tmp_path)
+    assert said.endswith(b"set()\n")
+    assert (tmp_path / "a-files/figures/null-1-score.png").exists()

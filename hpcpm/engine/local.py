@@ -10,16 +10,14 @@ import tempfile
 from typing import Annotated, Literal
 
 import dask
-from dask.system import CPU_COUNT
 from distributed import Client, Security, SpecCluster
 from pydantic import Field
 
 from hpcpm.engine import internals
 from hpcpm.engine.board import Board
+from hpcpm.engine.cores import usual_cores
 from hpcpm.options import Count, Settings
 
-# A login node has many cores, and they belong to everyone.
-_MOST_DEFAULT_WORKERS = 8
 _FOR_THREADS = {
     # Blocks differ in length, and an idle thread should take a waiting one at once.
     "distributed.scheduler.work-stealing-interval": "0.1s",
@@ -37,7 +35,7 @@ class LocalOptions(Settings):
     )
 
     def most_workers(self) -> int:
-        return self.workers or min(CPU_COUNT, _MOST_DEFAULT_WORKERS)
+        return self.workers or usual_cores()
 
     def connect(self) -> Client:
         internals.quieten()

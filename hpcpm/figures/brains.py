@@ -89,6 +89,11 @@ def _draw_brain(axes: Axes, view: str) -> None:
     axes.set_frame_on(False)
 
 
+def load_outlines() -> None:
+    for view in _VIEWS:
+        _outlines(view)
+
+
 @functools.cache
 def _glass_brain() -> ModuleType:
     """nilearn's module needs only matplotlib, but its package would load all of scikit-learn."""

@@ -136,7 +136,7 @@ def _draw_ring(axes: Axes, ring: pd.DataFrame) -> None:
     if (ring["side"] != "").any():
         for x, letter in ((-1.6, "L"), (1.6, "R")):
             axes.text(x, 1.35, letter, ha="center", va="center", fontsize=10, fontweight="bold")
-    axes.set(xlim=(-1.95, 1.95), ylim=(-1.45, 1.3), aspect="equal")
+    axes.set(xlim=(-1.95, 1.95), ylim=(-1.45, 1.3), aspect="equal", xticks=[], yticks=[])
     axes.set_axis_off()
 
 

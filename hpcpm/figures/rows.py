@@ -1,17 +1,19 @@
 """Finding the rows that a figure draws."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 
-from hpcpm import tabulation
+import hpcpm
 from hpcpm.errors import InputError, listing, suggest
 from hpcpm.figures.words import when
-from hpcpm.store.reading import Result
+
+if TYPE_CHECKING:  # drawing from tables needs neither xarray nor Zarr
+    from hpcpm.store.reading import Result
 
 Tables = Mapping[str, pd.DataFrame]
-Source = Result | Tables
+Source: TypeAlias = "Result | Tables"
 
 SIGNS = ("positive", "negative")
 #: The paper shows the edges that are in this percentage of the fits.
@@ -21,7 +23,7 @@ _LEVELS = ("threshold", "sparsity")
 
 
 def tables_of(result: Source, needed: str) -> Tables:
-    tables = result if isinstance(result, dict) else tabulation.tables(result)  # type: ignore[arg-type]
+    tables = result if isinstance(result, dict) else hpcpm.tables(result)  # type: ignore[arg-type]
     if needed not in tables:
         raise InputError(
             f"This figure needs the table {needed!r}. This result has {listing(tables, 20)}."

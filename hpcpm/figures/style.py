@@ -6,7 +6,7 @@ import math
 import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ParamSpec
 
 import matplotlib.style
@@ -49,6 +49,7 @@ _SETTINGS = {
     "ytick.major.width": 0.6,
     "lines.linewidth": 1,
     "lines.markersize": 4,
+    "text.hinting": "no_hinting",  # it is for screens, and slow
     "text.parse_math": False,  # a name with two dollar signs is not a formula
     "savefig.dpi": DPI,
     "svg.fonttype": "none",
@@ -57,7 +58,9 @@ _SETTINGS = {
 }
 
 
-def _settings() -> AbstractContextManager[None]:
+def settings() -> AbstractContextManager[None]:
+    if matplotlib.rcParams["svg.hashsalt"] == _SETTINGS["svg.hashsalt"]:
+        return nullcontext()  # they are in force already
     return matplotlib.style.context(["default", _SETTINGS])
 
 
@@ -65,16 +68,18 @@ class StyledFigure(Figure):
     """Keeps its style when it is drawn later, and shows in a notebook without pyplot."""
 
     def draw(self, renderer: Any) -> None:
-        with _settings():
+        with settings():
             super().draw(renderer)
 
     def savefig(self, *arguments: Any, **keywords: Any) -> None:
-        with _settings():
+        with settings():
             super().savefig(*arguments, **keywords)
 
     def fix_layout(self) -> None:
         """Place the panels now, rather than again at each save."""
-        with _settings():
+        with settings():
+            for axes in self.axes:
+                axes.spines[:].set_in_layout(False)  # slow to measure, and inside the ticks
             if engine := self.get_layout_engine():
                 engine.execute(self)
             self.set_layout_engine(None)
@@ -89,7 +94,7 @@ def styled(draw: Callable[Arguments, StyledFigure]) -> Callable[Arguments, Style
 
     @functools.wraps(draw)
     def build(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> StyledFigure:
-        with _settings():
+        with settings():
             figure = draw(*arguments, **keywords)
             texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
             if families := families_for({c for text in texts for c in text.get_text()}):

@@ -1,7 +1,7 @@
-"""A page under construction. Each figure is saved as it is added, so that few are held at once."""
+"""A page under construction. Its figures are ordered as they are added, and drawn together."""
 
 import base64
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ import jinja2
 import pandas as pd
 import xarray as xr
 
+from hpcpm.console import say
 from hpcpm.errors import InputError
-from hpcpm.figures.style import StyledFigure
 from hpcpm.reporting.cells import MOST_ROWS, shown
-from hpcpm.reporting.drawings import Drawings
 from hpcpm.reporting.references import REFERENCES, Reference
+from hpcpm.reporting.studio import Drawing, Order
 
 #: The level at which a page calls a corrected p-value evidence.
 ALPHA = 0.05
@@ -28,10 +28,8 @@ class Section:
 
 
 class Page:
-    def __init__(
-        self, result: xr.DataTree, tables: dict[str, pd.DataFrame], files: Path, drawings: Drawings
-    ) -> None:
-        self.result, self.tables, self.files, self._drawings = result, tables, files, drawings
+    def __init__(self, result: xr.DataTree, tables: dict[str, pd.DataFrame], files: Path) -> None:
+        self.result, self.tables, self.files = result, tables, files
         self.options: dict[str, Any] = result.attrs["options"]
         self.title = ""
         self._sections: list[Section] = []
@@ -79,19 +77,32 @@ class Page:
         if len(rows):
             self._add("table", name=name, caption=caption, table=shown(rows), folded=folded)
 
-    def figure(
-        self, name: str, caption: str, draw: Callable[..., StyledFigure], *which: Any, **how: Any
-    ) -> None:
-        """Draw and save a figure of the tables, or say why it can't be drawn."""
-        try:
-            figure = draw(self.tables, *which, **how)
-        except InputError as reason:
-            self.note(str(reason))
-            return
-        width, height = (figure.get_size_inches() * _PIXELS_IN_AN_INCH).round().astype(int)
-        # As an image, a drawing can neither clash with another's ids nor run anything.
-        image = base64.b64encode(self._drawings.save(name, figure)).decode()
-        self._add("figure", name=name, caption=caption, image=image, width=width, height=height)
+    def figure(self, name: str, caption: str, function: str, *which: Any, **how: Any) -> None:
+        """Keep a place for what this function of ``hpcpm.figures`` draws from the tables."""
+        self._add("figure", name=name, caption=caption, order=Order(function, which, how))
+
+    def _figures(self) -> list[dict[str, Any]]:
+        return [part for section in self._sections for part in section.parts if "order" in part]
+
+    def orders(self) -> list[Order]:
+        return [part["order"] for part in self._figures()]
+
+    def hang(self, drawings: Sequence[Drawing | InputError]) -> None:
+        """Save and show each of the orders' figures, or say why it can't be drawn."""
+        remarks: dict[str, None] = {}
+        for part, drawing in zip(self._figures(), drawings, strict=True):
+            if isinstance(drawing, InputError):
+                part.update(kind="note", text=str(drawing))
+                continue
+            (folder := self.files / "figures").mkdir(exist_ok=True)
+            (folder / f"{part['name']}.svg").write_bytes(drawing.svg)
+            (folder / f"{part['name']}.png").write_bytes(drawing.png)
+            width, height = (round(inches * _PIXELS_IN_AN_INCH) for inches in drawing.inches)
+            # As an image, a drawing can neither clash with another's ids nor run anything.
+            part.update(image=base64.b64encode(drawing.svg).decode(), width=width, height=height)
+            remarks |= dict.fromkeys(drawing.remarks.splitlines())
+        for remark in remarks:
+            say(remark)
 
     def html(self, signature: str) -> str:
         templates = jinja2.Environment(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from hpcpm import figures
 from hpcpm.figures.rows import factors_of
 from hpcpm.figures.words import RHO, counted, when
 from hpcpm.reporting.page import Page
@@ -32,7 +31,7 @@ def _phenotypes(page: Page) -> None:
     page.table("categories", "Columns that hold a few categories.")
     page.table("differences", "Welch's t for the first group less the second. p is uncorrected.")
     page.section("Correlations")
-    page.figure("correlations", f"Spearman's {RHO} between the columns.", figures.correlations)
+    page.figure("correlations", f"Spearman's {RHO} between the columns.", "correlations")
     if "motion" in page.tables:
         page.table("motion", "Correlations with head motion, which can confound a prediction.")
     page.table("correlations", "Every correlation, with its uncorrected p.", folded=True)
@@ -73,7 +72,7 @@ def _trials(page: Page) -> None:
     sizes = tables["performance"].groupby(factors, dropna=False)["subjects"].transform("max")
     performance = tables["performance"][sizes > 1]
     cells = performance[factors].drop_duplicates()
-    # The CSV files are written already, and keep every group.
+    # The CSV files keep every group.
     page.tables = tables | {"stays": tables["stays"].merge(cells)}
     page.table(
         "performance",
@@ -89,7 +88,7 @@ def _trials(page: Page) -> None:
             "The chance of repeating a first choice, by the previous trial's reward and "
             "transition: the mean over sessions, with its standard error."
         )
-        page.figure("stays", caption, figures.stays)
+        page.figure("stays", caption, "stays")
         page.table("stays", "The stay probabilities.", folded=True)
     page.methods(
         [

@@ -8,15 +8,19 @@ from pathlib import Path
 import xarray as xr
 
 from hpcpm.console import say
+from hpcpm.engine.cores import usual_cores
 from hpcpm.errors import InputError
 from hpcpm.reporting.destination import GENERATOR, Destination
+from hpcpm.reporting.exports import write_tables
+from hpcpm.reporting.page import Page
+from hpcpm.reporting.rerun import add_rerun
+from hpcpm.reporting.studio import Studio
 from hpcpm.store.folders import draft_of
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import Result, StorePath, absolute, open_result
 from hpcpm.tabulation import tables
 
-# Each module has a function ``<kind>_page``. They need matplotlib, which a job whose reports are
-# current never imports.
+# Each module has a function ``<kind>_page``.
 _MODULES = {
     "cpm": "cpm_page",
     "validate": "cpm_page",
@@ -44,6 +48,12 @@ def report(result: Result, out: StorePath | None = None) -> Path:
     -------
     The page's path.
     """
+    with Studio() as studio:
+        studio.start()
+        return write_report(result, out, studio, usual_cores())
+
+
+def write_report(result: Result, out: StorePath | None, studio: Studio, cores: int) -> Path:
     tree = open_result(result, *_MODULES)
     if out is None and isinstance(result, xr.DataTree):
         out = f"{tree.attrs['kind']}-{digest(tree.attrs)[:8]}.html"
@@ -53,17 +63,17 @@ def report(result: Result, out: StorePath | None = None) -> Path:
     try:
         destination.own_files()  # refuse before the drawing
         with draft_of(destination.folder) as draft:
-            destination.fill(_build(tree, draft), draft)
+            destination.fill(_build(tree, draft, studio, cores), draft)
     except OSError as error:
         raise InputError(f"Can't write {destination.page}: {error.strerror}.") from error
     return destination.page
 
 
-def keep_report(result: xr.DataTree, store: Path) -> None:
+def keep_report(result: xr.DataTree, store: Path, studio: Studio, cores: int) -> None:
     """For a job: write the report beside a result, unless it is there. A refusal is only said."""
     try:
         if not Destination(page := _beside(store)).is_signed(_signature(result)):
-            report(result, page)
+            write_report(result, page, studio, cores)
         say(f"Report: {page}")
     except InputError as error:
         say(f"There is no report of {store}. {error}")
@@ -78,15 +88,12 @@ def _signature(result: xr.DataTree) -> str:
     return f"{GENERATOR} {version('hpcpm')} {digest(result.attrs)}"
 
 
-def _build(result: xr.DataTree, folder: Path) -> str:
-    from hpcpm.reporting.drawings import Drawings
-    from hpcpm.reporting.exports import write_tables
-    from hpcpm.reporting.page import Page
-    from hpcpm.reporting.rerun import add_rerun
-
-    with Drawings(folder / "figures") as drawings:
-        page, kind = Page(result, tables(result), folder, drawings), result.attrs["kind"]
-        write_tables(page.tables, folder / "tables")
-        getattr(import_module(f"hpcpm.reporting.{_MODULES[kind]}"), f"{kind}_page")(page)
+def _build(result: xr.DataTree, folder: Path, studio: Studio, cores: int) -> str:
+    whole, kind = tables(result), result.attrs["kind"]
+    page = Page(result, whole, folder)
+    getattr(import_module(f"hpcpm.reporting.{_MODULES[kind]}"), f"{kind}_page")(page)
+    studio.order(page.tables, page.orders(), cores)
+    write_tables(whole, folder / "tables")
     add_rerun(page)
+    page.hang(studio.collect())
     return page.html(_signature(result))

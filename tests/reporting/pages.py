@@ -10,7 +10,9 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.text import Text
 
 import hpcpm
-from hpcpm.reporting.drawings import Drawings
+from hpcpm.reporting import drawing
+from hpcpm.reporting.studio import Studio
+from hpcpm.reporting.writing import write_report
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -91,19 +93,26 @@ def collisions(figure, draw):
     return faults + [f"{a!r} meets {b!r}" for (a, one), (b, other) in pairs if one.overlaps(other)]
 
 
+class CheckingStudio(Studio):
+    """Draws in this process, and fails if the labels of any figure collide."""
+
+    def order(self, tables, orders, cores):
+        render = drawing.rendered
+
+        def checked(figure):
+            files = []
+            assert not collisions(figure, lambda: files.extend(render(figure)))
+            return files
+
+        with mock.patch.object(drawing, "rendered", checked):
+            self.drawings = [drawing.draw(tables, order) for order in orders]
+
+    def collect(self):
+        return self.drawings
+
+
 def written(result, page):
-    """Write a report, and fail if the labels of any of its figures collide."""
-    faults, save = [], Drawings.save
-
-    def checked(drawings, name, figure):
-        saved = []
-        faults.extend(collisions(figure, lambda: saved.append(save(drawings, name, figure))))
-        return saved[0]
-
-    with mock.patch.object(Drawings, "save", checked):
-        path = hpcpm.report(result, page)
-    assert not faults
-    return Report(path)
+    return Report(write_report(result, page, CheckingStudio(), cores=1))
 
 
 def quick_cpm(data, outcomes="score", **options):

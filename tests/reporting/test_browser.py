@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import hpcpm
-from hpcpm.job import write_template
+from hpcpm.jobfile import write_template
 from tests.reporting.pages import Report, quick_cpm, written
 
 pytestmark = pytest.mark.usefixtures("client")

@@ -8,7 +8,7 @@ import pytest
 import hpcpm
 from hpcpm.reporting import page, writing
 from hpcpm.store.results import BlockFiles
-from tests.reporting.pages import quick_cpm
+from tests.reporting.pages import CheckingStudio, quick_cpm
 
 
 @pytest.fixture(scope="module")
@@ -109,14 +109,15 @@ def test_an_unfinished_result_says_how_far_it_got(data, tmp_path, monkeypatch):
 
 def test_a_job_draws_a_report_once_and_survives_a_refusal(data, result, tmp_path, capsys):
     store, path = tmp_path / "sample.zarr", tmp_path / "sample.html"
-    writing.keep_report(result, store)
+    writing.keep_report(result, store, CheckingStudio(), 1)
     first = path.stat().st_mtime_ns
-    writing.keep_report(result, store)
+    writing.keep_report(result, store, CheckingStudio(), 1)
     assert path.stat().st_mtime_ns == first
-    writing.keep_report(hpcpm.describe(data, columns="bmi", motion="bmi"), store)
+    other = hpcpm.describe(data, columns="bmi", motion="bmi")
+    writing.keep_report(other, store, CheckingStudio(), 1)
     assert "bmi" in path.read_text()
     path.write_text("mine")
-    writing.keep_report(result, store)
+    writing.keep_report(result, store, CheckingStudio(), 1)
     assert path.read_text() == "mine" and "There is no report" in capsys.readouterr().err
 
 

@@ -1,0 +1,15 @@
+from .behaviour import comparison as comparison
+from .behaviour import effects as effects
+from .behaviour import parameters as parameters
+from .behaviour import stays as stays
+from .brains import glass_brains as glass_brains
+from .matrices import confusion as confusion
+from .matrices import correlations as correlations
+from .matrices import region_matrices as region_matrices
+from .planning import power_curves as power_curves
+from .planning import recovery as recovery
+from .prediction import lesions as lesions
+from .prediction import null as null
+from .prediction import predictions as predictions
+from .prediction import repeats as repeats
+from .rings import circles as circles
