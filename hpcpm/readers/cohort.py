@@ -9,6 +9,7 @@ import xarray as xr
 
 from hpcpm.errors import InputError
 from hpcpm.readers.atlases import Atlas
+from hpcpm.readers.cells import name_key
 from hpcpm.readers.copies import Copies
 from hpcpm.readers.edges import MOST_SUBJECTS, EdgeReader, Edges, reordering, stored_values
 from hpcpm.readers.expressions import derive
@@ -17,6 +18,8 @@ from hpcpm.readers.summary import LeftOut, summarised
 from hpcpm.readers.tables import Table
 from hpcpm.store.edges import AddEdges
 from hpcpm.store.schemas import reserved_names
+
+_SUMMARIES = ("total", "grandtotal", "sum", "mean", "average", "median")
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,11 @@ def enrol(
             )
     found = list(runs_of)
     if table is None:
-        return Roster(sorted(found), [runs_of[subject] for subject in sorted(found)])
+        # With a table, these would go for want of phenotypes.
+        summaries = [name for name in found if name_key(name) in _SUMMARIES]
+        subjects = sorted(runs_of.keys() - summaries)
+        left_out = [(name, "named as a summary of the others") for name in summaries]
+        return Roster(subjects, [runs_of[subject] for subject in subjects], left_out=left_out)
     match = match_subjects(table, id_column, found)
     places = np.flatnonzero(match.rows >= 0)
     places = places[np.argsort(match.ids[match.rows[places]])]

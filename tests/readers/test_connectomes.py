@@ -258,6 +258,16 @@ def test_other_measures_are_stored_as_they_are():
     assert dataset.attrs["measure"] == "other"
 
 
+@pytest.mark.parametrize("label", ["Total", "MEAN", "Grand total"])
+def test_a_summary_row_is_no_subject(tmp_path, label):
+    table = pd.DataFrame(EDGES, pd.Index(IDS, name="id")).add_prefix("e")
+    table.loc[label] = table.mean()
+    table.to_csv(tmp_path / "all.csv")
+    dataset = hpcpm.import_connectomes(tmp_path / "all.csv", measure="z", edge_order="upper")
+    assert list(dataset["subject"]) == sorted(IDS)
+    assert list(dataset["left_out_id"]) == [label]
+
+
 def test_the_users_array_is_not_changed():
     vectors = R[:, *UPPER].copy()
     hpcpm.import_connectomes(vectors, measure="r", edge_order="upper")
