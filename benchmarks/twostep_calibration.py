@@ -3,7 +3,7 @@
     python -m benchmarks.twostep_calibration [--studies 500] [--first 0] [SCENARIO ...]
 
 Each study goes through the public call, by both routes, with 19 shuffles. A scenario of 500
-studies takes about ten CPU-minutes. `real` needs HPCPM_TEST_DATA.
+studies takes about twenty CPU-minutes. `real` needs HPCPM_TEST_DATA.
 """
 
 import argparse
@@ -46,9 +46,10 @@ def relabelled(seed: int, **_: Any) -> xr.Dataset:
 
 SCENARIOS = {
     "null": Scenario("group * condition", {}),
-    # The groups' ages differ, and either age or group moves every parameter.
+    # One term moves every parameter. Where there is an age gap, the groups' ages differ.
     "age-matters": Scenario("group * condition + age", {"age": in_sds(0.5 / _AGE_SD)}, _AGE_SD),
     "group-matters": Scenario("group * condition + age", {"group": in_sds(1.5)}, _AGE_SD),
+    "condition-matters": Scenario("group * condition", {"condition": in_sds(1.5)}),
     "age-rules": Scenario("group * condition + age", {"age": in_sds(1.5 / _AGE_SD)}, 1.5 * _AGE_SD),
     "age-by-group": Scenario("group * (condition + age)", {"age": in_sds(0.5 / _AGE_SD)}),
     "real": Scenario("group * condition", {}, make=relabelled),
