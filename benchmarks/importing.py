@@ -25,7 +25,7 @@ import scipy.io
 from nibabel import cifti2
 
 import hpcpm
-from benchmarks.units import cpu_seconds
+from benchmarks.units import cpu_seconds, peak_bytes
 
 NODES = 268
 NAMES = np.array([f"parcel_{node}" for node in range(NODES)], object)
@@ -132,9 +132,7 @@ def measure(work: Callable, folder: Path, kind: str, is_cached: bool) -> tuple[f
     wall, cpu = time.perf_counter() - wall, cpu_seconds() - cpu
     for store in folder.glob("*.zarr"):
         shutil.rmtree(store)
-    # ru_maxrss would start from the parent's.
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return wall, cpu, int(peak) * 1024
+    return wall, cpu, peak_bytes()
 
 
 def compare(folder: Path, kind: str) -> str:

@@ -27,13 +27,13 @@ from hpcpm.job import START_SECONDS, options_of
 
 # Times the call alone, with its module loaded. ru_maxrss would start from the parent's.
 _CALLING = """
-import contextlib, json, pathlib, sys, time, hpcpm
+import contextlib, json, os, pathlib, sys, hpcpm
 call, keywords = getattr(hpcpm, sys.argv[1]), json.loads(sys.argv[2])
-began, has_workers = time.process_time(), "client" in call.__annotations__
+began, has_workers = sum(os.times()[:4]), "client" in call.__annotations__
 with hpcpm.connect("local", workers=1) if has_workers else contextlib.nullcontext():
     call(**keywords)
 peak = pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-print(time.process_time() - began, int(peak) * 1024)
+print(sum(os.times()[:4]) - began, int(peak) * 1024)
 """
 
 

@@ -4,6 +4,7 @@ import functools
 import math
 import resource
 import time
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -17,8 +18,8 @@ def cpu_seconds() -> float:
 
 
 def peak_bytes() -> int:
-    """The most memory that this process has held."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    """The most memory that this process has held. ru_maxrss would start from its parent's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def seconds_for(function, *arguments, tries=2) -> float:
