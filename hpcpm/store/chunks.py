@@ -14,6 +14,7 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import pandas as pd
 import xarray as xr
 from zarr.abc.store import ByteRequest
 from zarr.api.asynchronous import create_array, create_group
@@ -34,6 +35,8 @@ LABEL_CHECKSUM = "label_checksum"
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 2**24
 _FLUSHES_AT_ONCE = 8
+# As xarray writes it. An import knows its own store by every byte, so this must not change.
+_NAN_IS_MISSING = {"_FillValue": "AAAAAAAA+H8="}
 _OF_ZARR = re.compile(rf"{METADATA}|c|\d+")
 _PLAIN_NAME = re.compile(r"(?!c$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 
@@ -99,22 +102,32 @@ def write_group(
     """Write a Dataset's variables into a store that is being built, in folders not ``taken``."""
     folders, folder = _folder_names(dataset, taken), folder / (group or "").lstrip("/")
     attributes = dataset.attrs | {NAMES: [[place, name] for name, place in folders.items()]}
+    if labels := [folders[name] for name in dataset.coords if name not in dataset.dims]:
+        attributes["coordinates"] = " ".join(labels)
     _write_node(folder, create_group, attributes)
     for name, variable in dataset.variables.items():
-        values = variable.values
-        # Fixed-width strings have no stable Zarr type.
-        is_text = values.dtype.kind in "OU"
+        values = _storable(variable.values)
+        is_float = values.dtype.kind == "f"
         _write_node(
             folder / folders[name],
             create_array,
-            variable.attrs,
-            data=values.astype(np.dtypes.StringDType()) if is_text else values,
+            variable.attrs | (_NAN_IS_MISSING if is_float else {}),
+            data=values,
             chunks=_chunk_shape(variable),
-            fill_value=np.nan if values.dtype.kind == "f" else None,
+            fill_value=np.nan if is_float else None,
             dimension_names=variable.dims,
             config={"write_empty_chunks": True},
             **array_codecs(),
         )
+
+
+def _storable(values: np.ndarray) -> np.ndarray:
+    """Zarr has no stable type for objects, nor for strings of fixed width."""
+    if values.dtype == object and values.size:
+        values = pd.Series(values.ravel()).infer_objects().to_numpy().reshape(values.shape)
+    if values.dtype.kind in "OU":
+        return np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType())
+    return values
 
 
 def _write_node(

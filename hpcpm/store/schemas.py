@@ -80,7 +80,8 @@ def conformed(dataset: xr.Dataset, kind: str) -> xr.Dataset:
         if declared.holds == "codes":
             changed[name] = _as_codes(name, variable)
         elif declared.holds == "text" and not _is_text(variable.values):
-            changed[name] = xr.Variable(variable.dims, variable.values.astype(str).astype(object))
+            text = np.where(pd.isna(variable.values), "", variable.values.astype(str))
+            changed[name] = xr.Variable(variable.dims, text.astype(object))
     complete = _complete_trials if kind == "trials" else _complete_connectomes
     return _with_plain_columns(complete(dataset.assign(changed)), kind)
 

@@ -33,6 +33,14 @@ def test_edges_and_phenotypes_are_enough():
     assert dataset["age"].dtype == np.float64
 
 
+def test_a_stored_result_keeps_coordinates_and_missing_text(tmp_path):
+    data = hpcpm.simulate_connectomes(20, 4)
+    data = data.assign_coords(node_lobe=("node", np.array(["a", None, "b", np.nan], object)))
+    result = hpcpm.cpm(data, "score", folds=2, repeats=1, permutations=0, out=tmp_path / "a.zarr")
+    xr.testing.assert_identical(hpcpm.load(tmp_path / "a.zarr")["atlas"], result["atlas"])
+    assert hpcpm.tables(result)["nodes"]["lobe"].tolist() == ["a", "", "b", ""]
+
+
 def test_subjects_are_sorted_with_their_data():
     dataset = open_data(CONNECTOMES.assign_coords(subject=list("gfedcba")), "connectomes")
     assert dataset["age"].values.tolist() == [6, 5, 4, 3, 2, 1, 0]
