@@ -92,4 +92,4 @@ def _serve(line: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(sys.stdin.fileno()))

@@ -12,9 +12,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from hpcpm.errors import InputError, RunError
+
+_ROOT = Path(__file__).parents[2]
 
 
 class Order(NamedTuple):
@@ -50,18 +53,18 @@ class Studio:
         self.close()
         self._line, theirs = Pipe()
         settings = {
-            "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path))),
+            # "" is the working folder, which may have changed since we were imported from it.
+            "PYTHONPATH": os.pathsep.join(str(path or _ROOT) for path in sys.path),
             "OPENBLAS_NUM_THREADS": "1",
             "MPLBACKEND": "agg",  # a notebook names its own
         }
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hpcpm.reporting.drawing", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
+                [sys.executable, "-P", "-m", "hpcpm.reporting.drawing"],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
                 env=os.environ | settings,
-                process_group=0,  # Ctrl-C is for us to act on
+                start_new_session=True,  # Ctrl-C is for us to act on
             )
 
     def order(self, tables: Mapping[str, Any], orders: Sequence[Order], cores: int) -> None:
@@ -82,8 +85,8 @@ class Studio:
                 raise reply
         except (EOFError, ConnectionError, BrokenExecutor):
             raise RunError(
-                "A process that draws the figures was stopped, perhaps for want of memory. "
-                "The result is unharmed: ask for its report again."
+                "A process that draws the figures has ended. If it printed no error, it was "
+                "killed, perhaps for want of memory. The result is unharmed."
             ) from None
         return reply
 

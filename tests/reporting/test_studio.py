@@ -104,7 +104,7 @@ def test_a_kill_while_drawing_is_named_and_leaves_no_process(studio, tables, vic
     wait_for(lambda: len(drawing_processes()) == 3)
     processes = drawing_processes()
     processes[victim].kill()
-    with pytest.raises(hpcpm.RunError, match="draws the figures was stopped"):
+    with pytest.raises(hpcpm.RunError, match="draws the figures has ended"):
         studio.collect()
     studio.close()
     wait_for(lambda: have_ended(processes))
