@@ -15,7 +15,8 @@ from hpcpm.errors import InputError, RunError
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
 
-    from hpcpm.reporting.studio import Studio
+    from hpcpm.figures.rows import Tables
+    from hpcpm.job import Step
 
 _IMPORTS = {
     "connectomes": "import_connectomes",
@@ -155,21 +156,17 @@ def _run_and_show(job: Path) -> None:
     with Studio() as studio:
         if wants_reports(job.expanduser().resolve()):
             studio.start()  # first, so that its libraries load while ours do
-        _show_steps(job, studio)
+        from hpcpm.job import read_job
+
+        checked = read_job(job)
+        _settle_libraries()
+        checked.run(studio, _show_main_table)
 
 
-def _show_steps(job: Path, studio: "Studio") -> None:
-    from hpcpm.job import read_job
-    from hpcpm.store.reading import DATA_KINDS
-    from hpcpm.tabulation import tables
-
-    steps = read_job(job).run_steps(studio)
-    _settle_libraries()
-    for step, result in steps:
-        if result.attrs["kind"] not in DATA_KINDS:
-            name, table = next(iter(tables(result).items()))  # type: ignore[arg-type]
-            shown = table.to_string(index=False, float_format="{:.4g}".format, max_rows=60)
-            click.echo(f"\n{name} ({step.out})\n{shown}\n")
+def _show_main_table(step: "Step", tables: "Tables") -> None:
+    name, table = next(iter(tables.items()))
+    shown = table.to_string(index=False, float_format="{:.4g}".format, max_rows=60)
+    click.echo(f"\n{name} ({step.out})\n{shown}\n")
 
 
 class _Imports(click.Group):

@@ -1,6 +1,6 @@
 """A job file becomes calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,6 +12,7 @@ from distributed import Client
 from pydantic import Field
 
 import hpcpm
+from hpcpm.console import say
 from hpcpm.engine.analysis import AnalysisOptions
 from hpcpm.engine.board import duration
 from hpcpm.engine.cluster import client_or_local, cluster_options
@@ -19,12 +20,14 @@ from hpcpm.engine.cores import usual_cores
 from hpcpm.engine.local import LocalOptions
 from hpcpm.engine.sweep import board_of
 from hpcpm.errors import InputError, suggest
+from hpcpm.figures.rows import Tables
 from hpcpm.jobfile import content_of, text_of
 from hpcpm.options import Estimate, Options, Settings
 from hpcpm.reporting.studio import Studio
 from hpcpm.reporting.writing import keep_report
 from hpcpm.store.folders import is_whole
 from hpcpm.store.reading import StorePath, absolute
+from hpcpm.tabulation import tables
 
 if TYPE_CHECKING:
     from hpcpm.engine.slurm.options import SlurmOptions
@@ -109,10 +112,13 @@ class Job:
                 sentences.append("That is more than each core has: raise `memory`.")
         return " ".join(sentences)
 
-    def run_steps(
-        self, studio: Studio, submitted: bool = False
-    ) -> Iterator[tuple[Step, xr.Dataset | xr.DataTree]]:
-        """Run the steps in order, on one cluster, and yield each one's result."""
+    def run(
+        self,
+        studio: Studio,
+        show: Callable[[Step, Tables], None] | None = None,
+        submitted: bool = False,
+    ) -> xr.Dataset | xr.DataTree:
+        """Run the steps in order, on one cluster. ``show`` gets each analysis's tables."""
         checked: set[str] = set()
         cores = self.cluster.most_workers() if self.cluster.kind == "local" else usual_cores()
         with self._connect(submitted) as client:
@@ -125,9 +131,15 @@ class Job:
                         checked.add(later.title)
                 with _blaming(step.title), client.as_current():
                     result = step.options.run()
-                yield step, result
-                if self.reports and step.out and isinstance(result, xr.DataTree):
-                    keep_report(result, step.out, studio, cores)
+                if submitted:
+                    say(f"{step.title} is finished.")
+                if step.out and isinstance(result, xr.DataTree):
+                    shown = None
+                    if show:
+                        show(step, shown := tables(result))
+                    if self.reports:
+                        keep_report(result, step.out, studio, cores, shown)
+        return result
 
     def _connect(self, submitted: bool) -> AbstractContextManager[Client]:
         if isinstance(self.cluster, LocalOptions) and not submitted:
@@ -222,6 +234,4 @@ def run(job: StorePath) -> xr.Dataset | xr.DataTree:
     with Studio() as studio:
         if checked.reports:
             studio.start()
-        for _, result in checked.run_steps(studio):  # noqa: B007 (only the last is kept)
-            pass
-    return result
+        return checked.run(studio)

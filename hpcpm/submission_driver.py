@@ -26,8 +26,7 @@ def drive(folder: RunFolder) -> None:
     with folder.recording_failure(), Studio() as studio:
         record = folder.read()
         job = parse_job(folder.job, record["text"], record["options"], settled=True)
-        for step, _ in job.run_steps(studio, submitted=True):
-            say(f"{step.title} is finished.")
+        job.run(studio, submitted=True)
 
 
 def _seconds_left(folder: RunFolder, job_id: str) -> float:

@@ -57,13 +57,16 @@ def glass_brains(
     shapes = [np.ptp(_LIMITS[x]) / np.ptp(_LIMITS[y]) for _, (x, y), _ in _VIEWS.values()]
     grid = figure.subplots(len(SIGNS), len(_VIEWS), width_ratios=shapes)
     for row, sign in zip(grid, SIGNS, strict=True):
+        ends = np.stack([places.loc[edges[sign][end]] for end in ("node_1", "node_2")], axis=1)
+        # Nodes of one size share a marker, which keeps a vector file small.
+        by_degree = degrees[sign].groupby("degree", sort=False)["node"]
+        centres = {degree: places.loc[nodes].to_numpy() for degree, nodes in by_degree}
         for axes, (view, (title, shown, _)) in zip(row, _VIEWS.items(), strict=True):
             _draw_brain(axes, view)
-            ends = [places.loc[edges[sign][end], shown] for end in ("node_1", "node_2")]
-            draw_edges(axes, {sign: np.stack(ends, axis=1)}, 2 * len(edges[sign]))
-            # Nodes of one size share a marker, which keeps a vector file small.
-            for degree, nodes in degrees[sign].groupby("degree", sort=False)["node"]:
-                x, y = places.loc[nodes, shown].to_numpy().T
+            plane = [places.columns.get_loc(axis) for axis in shown]
+            draw_edges(axes, {sign: ends[..., plane]}, 2 * len(edges[sign]))
+            for degree, points in centres.items():
+                x, y = points[:, plane].T
                 axes.add_artist(_nodes(x, y, area * degree, NETWORK_COLOURS[sign]))
             axes.set_title(title if sign == SIGNS[0] else "", color=GREY)
         row[0].set_ylabel(f"{sign}: {counted(len(edges[sign]), 'edge')}")

@@ -1,6 +1,7 @@
 """Circle plots: the consensus edges between nodes that are ordered by side and lobe."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,12 +50,13 @@ def circles(
         raise InputError(f"There is no network {network!r}. {suggest(network, NETWORK_COLOURS)}")
     signs = SIGNS if network == "combined" else (network,)
     ring, percents = _ring(own.tables["nodes"]), np.atleast_1d(consensus)
+    regions = _regions(ring)
     figure, grid = style.panels(len(percents), 2, 2.95, own.title)
     for axes, percent in zip(grid, percents.tolist(), strict=True):
         edges = {sign: own.edges(sign, percent) for sign in signs}
         curves = {sign: _curves(ring["angle"], table) for sign, table in edges.items()}
         draw_edges(axes, curves, sum(map(len, curves.values())))
-        _draw_ring(axes, ring)
+        _draw_ring(axes, regions)
         counts = ", ".join(f"{len(table):,} {sign}" for sign, table in edges.items())
         axes.set_title(f"In {when(percent < 100, 'at least ')}{percent}% of the fits\n{counts}")
     keys = [Line2D([], [], color=NETWORK_COLOURS[sign], label=f"{sign} edge") for sign in signs]
@@ -113,7 +115,14 @@ def _curves(angles: pd.Series, edges: pd.DataFrame) -> np.ndarray:
     return np.stack([first, (first + second) / 2 * 0.8 * (1 - apart), second], axis=1)
 
 
-def _draw_ring(axes: Axes, ring: pd.DataFrame) -> None:
+class _Regions(NamedTuple):
+    arcs: list[np.ndarray]
+    shades: list[str]
+    names: list[str]
+    has_sides: bool
+
+
+def _regions(ring: pd.DataFrame) -> _Regions:
     arcs, shades, names = [], [], []
     for _, nodes in ring.groupby("side"):
         for place, (name, region) in enumerate(nodes.groupby("region", sort=False)):
@@ -121,6 +130,11 @@ def _draw_ring(axes: Axes, ring: pd.DataFrame) -> None:
             arcs.append(_points(np.linspace(angles.min() - half, angles.max() + half, 25), _BAND))
             shades.append("#aaaaaa" if place % 2 else "#555555")
             names.append(wrapped(name, 15, 1))
+    return _Regions(arcs, shades, names, any(ring["side"]))
+
+
+def _draw_ring(axes: Axes, regions: _Regions) -> None:
+    arcs, shades, names, has_sides = regions
     axes.add_collection(LineCollection(arcs, colors=shades, linewidths=5, capstyle="butt"))
     middles = np.array([arc[len(arc) // 2] for arc in arcs])
     leaders = []
@@ -133,7 +147,7 @@ def _draw_ring(axes: Axes, ring: pd.DataFrame) -> None:
             axes.text(x, y, names[place], ha=align, va="center", fontsize=6.5)
             leaders.append([middles[place], (x - 0.02 * direction, y)])
     axes.add_collection(LineCollection(leaders, colors=GREY, linewidths=0.4, zorder=0))
-    if (ring["side"] != "").any():
+    if has_sides:
         for x, letter in ((-1.6, "L"), (1.6, "R")):
             axes.text(x, 1.35, letter, ha="center", va="center", fontsize=10, fontweight="bold")
     axes.set(xlim=(-1.95, 1.95), ylim=(-1.45, 1.3), aspect="equal", xticks=[], yticks=[])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 import hpcpm
@@ -41,9 +42,11 @@ def choice(table: pd.DataFrame, column: str, wanted: Any) -> Any:
 
 def rows_of(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
     """The rows with these values. A missing value, such as a tuned threshold, matches itself."""
+    places = np.arange(len(table))
     for column, value in values.items():
-        table = table[table[column].isna() if pd.isna(value) else table[column] == value]
-    return table
+        cells = table[column].array[places]
+        places = places[pd.isna(cells) if pd.isna(value) else cells == value]
+    return table.take(places)
 
 
 def level_column(table: pd.DataFrame) -> str:

@@ -79,7 +79,7 @@ class StyledFigure(Figure):
         """Place the panels now, rather than again at each save."""
         with settings():
             for axes in self.axes:
-                axes.spines[:].set_in_layout(False)  # slow to measure, and inside the ticks
+                _pass_over_blanks(axes)
             if engine := self.get_layout_engine():
                 engine.execute(self)
             self.set_layout_engine(None)
@@ -87,6 +87,18 @@ class StyledFigure(Figure):
     def _repr_png_(self) -> bytes:
         self.savefig(image := io.BytesIO(), format="png", dpi=130)
         return image.getvalue()
+
+
+def _pass_over_blanks(axes: Axes) -> None:
+    """matplotlib would spend a tenth of its time in placing what takes no room."""
+    for each in axes, *axes.child_axes:
+        each.spines[:].set_in_layout(False)
+        for axis in each.xaxis, each.yaxis:
+            if not axis.get_label_text():
+                axis.set_label_coords(0, 0)
+                axis.label.set_visible(False)
+                if not len(axis.get_majorticklocs()):
+                    axis.set_visible(False)
 
 
 def styled(draw: Callable[Arguments, StyledFigure]) -> Callable[Arguments, StyledFigure]:

@@ -10,6 +10,7 @@ import xarray as xr
 from hpcpm.console import say
 from hpcpm.engine.cores import usual_cores
 from hpcpm.errors import InputError
+from hpcpm.figures.rows import Tables
 from hpcpm.reporting.destination import GENERATOR, Destination
 from hpcpm.reporting.exports import write_tables
 from hpcpm.reporting.page import Page
@@ -53,7 +54,10 @@ def report(result: Result, out: StorePath | None = None) -> Path:
         return write_report(result, out, studio, usual_cores())
 
 
-def write_report(result: Result, out: StorePath | None, studio: Studio, cores: int) -> Path:
+def write_report(
+    result: Result, out: StorePath | None, studio: Studio, cores: int, known: Tables | None = None
+) -> Path:
+    """``report``, by a studio that may be running. ``known`` saves making the tables again."""
     tree = open_result(result, *_MODULES)
     if out is None and isinstance(result, xr.DataTree):
         out = f"{tree.attrs['kind']}-{digest(tree.attrs)[:8]}.html"
@@ -63,17 +67,19 @@ def write_report(result: Result, out: StorePath | None, studio: Studio, cores: i
     try:
         destination.own_files()  # refuse before the drawing
         with draft_of(destination.folder) as draft:
-            destination.fill(_build(tree, draft, studio, cores), draft)
+            destination.fill(_build(tree, known or tables(tree), draft, studio, cores), draft)
     except OSError as error:
         raise InputError(f"Can't write {destination.page}: {error.strerror}.") from error
     return destination.page
 
 
-def keep_report(result: xr.DataTree, store: Path, studio: Studio, cores: int) -> None:
+def keep_report(
+    result: xr.DataTree, store: Path, studio: Studio, cores: int, known: Tables | None = None
+) -> None:
     """For a job: write the report beside a result, unless it is there. A refusal is only said."""
     try:
         if not Destination(page := _beside(store)).is_signed(_signature(result)):
-            write_report(result, page, studio, cores)
+            write_report(result, page, studio, cores, known)
         say(f"Report: {page}")
     except InputError as error:
         say(f"There is no report of {store}. {error}")
@@ -88,9 +94,8 @@ def _signature(result: xr.DataTree) -> str:
     return f"{GENERATOR} {version('hpcpm')} {digest(result.attrs)}"
 
 
-def _build(result: xr.DataTree, folder: Path, studio: Studio, cores: int) -> str:
-    whole, kind = tables(result), result.attrs["kind"]
-    page = Page(result, whole, folder)
+def _build(result: xr.DataTree, whole: Tables, folder: Path, studio: Studio, cores: int) -> str:
+    page, kind = Page(result, dict(whole), folder), result.attrs["kind"]
     getattr(import_module(f"hpcpm.reporting.{_MODULES[kind]}"), f"{kind}_page")(page)
     studio.order(page.tables, page.orders(), cores)
     write_tables(whole, folder / "tables")
