@@ -5,8 +5,8 @@ from typing import NamedTuple
 from hpcpm.twostep.method import Method
 from hpcpm.twostep.model import Model
 
-#: Loading compiled code, compiling a model, and reading and writing stores, in a new process.
-CALL_SECONDS = 1.2
+#: Loading compiled code, and reading and writing stores, in a new process.
+CALL_SECONDS = 0.6
 
 
 class Workload(NamedTuple):
