@@ -6,14 +6,14 @@ import re
 import sys
 import traceback
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, suppress
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
-from typing import Any
 
+import numpy as np
+import pyvips
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.image import imsave
 
 from hpcpm import figures
 from hpcpm.errors import InputError
@@ -36,23 +36,27 @@ def draw(tables: Tables, order: Order) -> Drawing | InputError:
             figure = getattr(figures, order.function)(tables, *order.arguments, **order.keywords)
         except InputError as reason:
             return reason
-        svg, png = rendered(figure)
-    return Drawing(svg, png, tuple(figure.get_size_inches()), remarks.getvalue())
+        svg, pixels = rendered(figure)
+    return Drawing(svg, _png(pixels), tuple(figure.get_size_inches()), remarks.getvalue())
 
 
-def rendered(figure: StyledFigure) -> tuple[bytes, bytes]:
-    """As SVG and as PNG. A thread compresses the second while the first is drawn."""
-    canvas, vector, pixels = FigureCanvasAgg(figure), io.BytesIO(), io.BytesIO()
+def rendered(figure: StyledFigure) -> tuple[bytes, np.ndarray]:
+    """As SVG, and as pixels (row, column, RGBA)."""
+    canvas = FigureCanvasAgg(figure)
     figure.set_dpi(DPI)
     figure.fix_layout()
     canvas.draw()
-    png: dict[str, Any] = {"format": "png", "origin": "upper", "pil_kwargs": {"compress_level": 2}}
-    with ThreadPoolExecutor(1) as thread:
-        compressed = thread.submit(imsave, pixels, canvas.buffer_rgba(), dpi=DPI, **png)
-        figure.savefig(vector, format="svg", metadata={"Date": None})
-    compressed.result()
-    svg = _OUTLINE.sub(lambda path: _EXTRA_DECIMALS.sub(b"", path[0]), vector.getvalue())
-    return svg, pixels.getvalue()
+    pixels = np.asarray(canvas.buffer_rgba())
+    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return _OUTLINE.sub(lambda path: _EXTRA_DECIMALS.sub(b"", path[0]), svg.getvalue()), pixels
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    """libvips is five times as fast as matplotlib's writer. It starts threads, so fork first."""
+    height, width, bands = pixels.shape
+    image = pyvips.Image.new_from_memory(pixels.data, width, height, bands, "uchar")
+    in_a_mm = DPI / 25.4
+    return image.copy(xres=in_a_mm, yres=in_a_mm).pngsave_buffer(compression=2, keep="none")
 
 
 def _draw_inherited(order: Order) -> Drawing | InputError:
@@ -84,7 +88,7 @@ def _rehearse() -> None:
 
 
 def _serve(line: Connection) -> None:
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     with settings(), suppress(EOFError, ConnectionError):  # the parent has gone
         _rehearse()
         while True:

@@ -56,6 +56,7 @@ class Studio:
             # "" is the working folder, which may have changed since we were imported from it.
             "PYTHONPATH": os.pathsep.join(str(path or _ROOT) for path in sys.path),
             "OPENBLAS_NUM_THREADS": "1",
+            "VIPS_CONCURRENCY": "1",
             "MPLBACKEND": "agg",  # a notebook names its own
         }
         with theirs:

@@ -5,12 +5,13 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
-from matplotlib.image import imread
+from PIL import Image
 
 import hpcpm
-from hpcpm.reporting.drawing import draw
+from hpcpm.reporting.drawing import draw, rendered
 from hpcpm.reporting.studio import Order, Studio
 from tests.reporting.pages import quick_cpm
 
@@ -70,7 +71,10 @@ def test_figures_come_back_in_order_and_the_same_on_any_number_of_cores(studio, 
         assert repr(drawings.pop(1)) == repr(refusal)
         assert pixels(drawings) == pixels(expected)
     width, height = drawings[0].inches
-    assert imread(io.BytesIO(drawings[0].png)).shape[:2] == (round(300 * height), 300 * width)
+    image = Image.open(io.BytesIO(drawings[0].png))
+    assert image.size == (300 * width, round(300 * height))
+    assert image.info["dpi"] == pytest.approx((300, 300), abs=0.01)
+    np.testing.assert_array_equal(image, rendered(hpcpm.figures.null(tables))[1])
 
 
 def test_a_report_that_failed_leaves_no_figure_for_the_next(studio, tables):
