@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import xarray as xr
@@ -21,6 +22,7 @@ import xarray as xr
 import hpcpm
 from benchmarks.twostep_data import onysk
 from benchmarks.units import cpu_seconds, measure_l, peak_bytes
+from hpcpm.twostep import machine
 from hpcpm.twostep.em import fit_plain, fit_robust
 from hpcpm.twostep.graph import OPERATIONS
 from hpcpm.twostep.kernels import address_of, terms_at
@@ -119,14 +121,10 @@ def permutations():
 def compiling():
     for name in "onysk2020", "daw2011":
         model = as_model(name)
-        yield (
-            f"compiling {name}",
-            sum(
-                cost(address_of, model, purpose)
-                for purpose in ("value", "derivatives", "simulator")
-            ),
-            None,
-        )
+        with mock.patch.object(machine, "kept_code", lambda compiler, _, *given: compiler(*given)):
+            purposes = "value", "derivatives", "simulator"
+            seconds = sum(cost(address_of, model, purpose) for purpose in purposes)
+        yield f"compiling {name}", seconds, None
     with tempfile.TemporaryDirectory() as cache:
         for label in "a small fit in a new process, with an empty cache", "the same again":
             command, environment = (

@@ -60,6 +60,7 @@ def _png(pixels: np.ndarray) -> bytes:
 
 
 def _draw_inherited(order: Order) -> Drawing | InputError:
+    gc.collect()  # the last figure's pixels are held by cycles
     return draw(_tables, order)
 
 
@@ -88,7 +89,7 @@ def _rehearse() -> None:
 
 
 def _serve(line: Connection) -> None:
-    gc.set_threshold(100_000)
+    gc.disable()
     with settings(), suppress(EOFError, ConnectionError):  # the parent has gone
         _rehearse()
         while True:

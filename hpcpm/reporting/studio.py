@@ -17,8 +17,6 @@ from typing import Any, NamedTuple, Self
 
 from hpcpm.errors import InputError, RunError
 
-_ROOT = Path(__file__).parents[2]
-
 
 class Order(NamedTuple):
     """A function of ``hpcpm.figures``, and its arguments after the tables."""
@@ -33,6 +31,12 @@ class Drawing(NamedTuple):
     png: bytes
     inches: tuple[float, float]
     remarks: str  # what was written to standard error meanwhile
+
+
+def _import_path() -> list[str]:
+    """Ours, without the working folder unless that is where hpcpm came from."""
+    paths, root = [str(path) for path in sys.path if path], str(Path(__file__).parents[2])
+    return paths if root in paths else [root, *paths]
 
 
 class Studio:
@@ -53,8 +57,7 @@ class Studio:
         self.close()
         self._line, theirs = Pipe()
         settings = {
-            # "" is the working folder, which may have changed since we were imported from it.
-            "PYTHONPATH": os.pathsep.join(str(path or _ROOT) for path in sys.path),
+            "PYTHONPATH": os.pathsep.join(_import_path()),
             "OPENBLAS_NUM_THREADS": "1",
             "VIPS_CONCURRENCY": "1",
             "MPLBACKEND": "agg",  # a notebook names its own

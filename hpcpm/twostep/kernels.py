@@ -27,7 +27,7 @@ class Likelihood(NamedTuple):
 
 
 def address_of(model: Model, purpose: str) -> int:
-    """Where a model's "value", "derivatives" or "simulator" is, compiled once in each process."""
+    """Where a model's "value", "derivatives" or "simulator" is, loaded once in each process."""
     key = (model.arithmetic, purpose)
     with _compiling:
         if key not in _addresses:
