@@ -47,7 +47,7 @@ CALLS = (
     "power",
 )
 #: The CPU time of a job with next to no work, most of it in loading the libraries.
-START_SECONDS = 1.5
+START_SECONDS = 1.3
 _REPORT_SECONDS = 2
 # Values that stand where a path could.
 _KEYWORDS = ("shen268", "flat")

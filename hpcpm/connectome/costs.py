@@ -13,7 +13,7 @@ LIBRARY_BYTES = 300 * 2**20
 # For each subject and edge: to check a store on the client, to read it, and to sort its edges.
 SURVEY_SECONDS, READ_SECONDS, _SORT_SECONDS = 7e-9, 5e-9, 12e-9
 #: To load the compiled code and store a result.
-CALL_SECONDS = 0.4
+CALL_SECONDS = 0.6
 
 
 def _size(plan: Plan) -> tuple[int, int]:

@@ -14,6 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from hpcpm.figures.fonts import USUAL_FONT, families_for
 
@@ -83,6 +84,9 @@ class StyledFigure(Figure):
             if engine := self.get_layout_engine():
                 engine.execute(self)
             self.set_layout_engine(None)
+            for axes in self.axes:
+                # The solver's last bits vary between runs, and would show in an SVG's ids.
+                axes.set_position(Bbox(axes.get_position(original=True).get_points().round(9)))
 
     def _repr_png_(self) -> bytes:
         self.savefig(image := io.BytesIO(), format="png", dpi=130)

@@ -34,11 +34,6 @@ def studio():
         yield studio
 
 
-def pixels(drawings):
-    """An SVG's ids depend on the last bits of the layout, which vary."""
-    return [drawing.png for drawing in drawings]
-
-
 def drawing_processes():
     children = psutil.Process().children(recursive=True)
     return [child for child in children if "hpcpm.reporting.drawing" in child.cmdline()]
@@ -69,10 +64,10 @@ def test_figures_come_back_in_order_and_the_same_on_any_number_of_cores(studio, 
         studio.order(tables, orders, cores)
         drawings = studio.collect()
         assert repr(drawings.pop(1)) == repr(refusal)
-        assert pixels(drawings) == pixels(expected)
+        assert drawings == expected
     width, height = drawings[0].inches
     image = Image.open(io.BytesIO(drawings[0].png))
-    assert image.size == (300 * width, round(300 * height))
+    assert image.size == pytest.approx((300 * width, 300 * height), abs=1)  # it is truncated
     assert image.info["dpi"] == pytest.approx((300, 300), abs=0.01)
     np.testing.assert_array_equal(image, rendered(hpcpm.figures.null(tables))[1])
 
@@ -80,7 +75,7 @@ def test_figures_come_back_in_order_and_the_same_on_any_number_of_cores(studio, 
 def test_a_report_that_failed_leaves_no_figure_for_the_next(studio, tables):
     studio.order(tables, [NULL], 1)
     studio.order(tables, [REPEATS], 1)
-    assert pixels(studio.collect()) == pixels([draw(tables, REPEATS)])
+    assert studio.collect() == [draw(tables, REPEATS)]
     studio.order(tables, [NULL], 1)
     studio.order(tables, [], 1)
     assert studio.collect() == []
@@ -99,7 +94,7 @@ def test_a_studio_that_was_killed_while_idle_starts_again(studio, tables):
     first.kill()
     wait_for(lambda: have_ended([first]))
     studio.order(tables, [NULL], 1)
-    assert pixels(studio.collect()) == pixels([draw(tables, NULL)])
+    assert studio.collect() == [draw(tables, NULL)]
 
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["studio", "worker"])
