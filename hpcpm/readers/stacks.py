@@ -104,6 +104,12 @@ def _subject_axis(
         axes = [axis for axis in (0, 1) if nodes_in(shape[1 - axis])]
         if math.isqrt(shape[1]) ** 2 == shape[1] and _squared(along(0, [0])[0]).ndim == 2:
             axes = [*axes, 0] if not is_symmetric(_squared(along(0, [0])[0])) else [0]
+        # A table with a stray column would pass for this whenever its rows number 66, 78, 91...
+        if axes == [1] and shape[0] < shape[1] != expected:
+            raise InputError(
+                f"{name} has rows of {shape[1]:,} numbers, which aren't a matrix's edges. Remove "
+                "any other columns. If each column is a subject, give their `ids` or `phenotypes`."
+            )
     if not axes:
         raise InputError(
             f"{name} is {' x '.join(map(str, shape))}: neither square matrices, "

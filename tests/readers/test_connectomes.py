@@ -268,6 +268,16 @@ def test_a_summary_row_is_no_subject(tmp_path, label):
     assert list(dataset["left_out_id"]) == [label]
 
 
+def test_a_stray_column_does_not_turn_subjects_into_edges():
+    table = np.random.default_rng(0).normal(size=(66, 190 + 1))
+    options = {"measure": "z", "edge_order": "upper"}
+    with pytest.raises(InputError, match="rows of 191 numbers"):
+        hpcpm.import_connectomes(table, **options)
+    for named in {"ids": [f"s{n:03}" for n in range(191)]}, {"phenotypes": pd.DataFrame(table.T)}:
+        dataset = hpcpm.import_connectomes(table, **named, **options)
+        np.testing.assert_allclose(dataset["connectivity"], table.T, 1e-6)
+
+
 def test_the_users_array_is_not_changed():
     vectors = R[:, *UPPER].copy()
     hpcpm.import_connectomes(vectors, measure="r", edge_order="upper")
