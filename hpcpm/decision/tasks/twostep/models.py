@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcpm.decision.compiler.model import Trial
+from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks.paradigm import ModelDefinition, typical
 
 # The chance of the common transition, less that of the rare one.

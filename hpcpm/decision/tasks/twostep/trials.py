@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from hpcpm.decision.compiler.model import Response, TrialLayout
+from hpcpm.decision.compiler.layout import Response, TrialLayout
 from hpcpm.decision.tasks.environment import Columns
 from hpcpm.errors import InputError
 from hpcpm.store.schemas import BY_TRIAL, Variable
