@@ -82,7 +82,7 @@ def timed(data, folder, workers=1, warm_up_on=None, **keywords):
 
 def estimated(data, **keywords):
     """What `hpcpm check` expects."""
-    estimate = hpcpm.cpm.call.check(hpcpm.cpm.call.parse({"data": data, **keywords}))
+    estimate = hpcpm.cpm.call.estimate(hpcpm.cpm.call.parse({"data": data, **keywords}))
     return (
         f"check expects {estimate.cpu_seconds:.1f} CPU-s, {estimate.worker_bytes / 2**30:.2f} GiB"
     )

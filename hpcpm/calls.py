@@ -118,6 +118,10 @@ class Call:
     def check(self, options: Settings) -> Estimate:
         return self.body(**dict(options)).check()
 
+    def estimate(self, options: Settings) -> Estimate:
+        """``check``, with any timing that would only hold up a run."""
+        return self.check(options)
+
     def run(self, options: Settings) -> Any:
         return self.body(**dict(options)).run()
 

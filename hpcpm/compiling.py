@@ -8,17 +8,19 @@ import pickle
 import shutil
 import sys
 import tempfile
+import time
 import uuid
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import llvmlite.binding as llvm
 import numba
 import platformdirs
 from numba.core import cgutils as cgutils
+from numba.core import event
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock as global_compiler_lock
@@ -26,6 +28,7 @@ from numba.core.serialize import dumps
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_COMPILING_A_MODEL = "hpcpm:compile"
 
 
 @functools.cache
@@ -61,8 +64,53 @@ def kept_code(compiler: Callable[..., bytes], recipe: str, *arguments: Any) -> b
     """What ``compiler`` gives for these arguments, which ``recipe`` must describe in full."""
     file = _file_for(_machine_code_folder(), recipe)
     if (code := _read(file)) is None:
-        _write(file, code := compiler(*arguments))
+        with event.trigger_event(_COMPILING_A_MODEL):
+            _write(file, code := compiler(*arguments))
     return code
+
+
+class CompilerClock:
+    """While it is entered, counts the CPU time of one thread's compiling and loading of code."""
+
+    def __enter__(self) -> Self:
+        self._busy, self._compiling = _Timer(), _Timer()
+        self._timers = {
+            "numba:compiler_lock": self._busy,
+            "numba:compile": self._compiling,
+            _COMPILING_A_MODEL: self._compiling,
+        }
+        for kind, timer in self._timers.items():
+            event.register(kind, timer)
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for kind, timer in self._timers.items():
+            event.unregister(kind, timer)
+
+    @property
+    def busy_seconds(self) -> float:
+        return self._busy.seconds
+
+    @property
+    def compiling_seconds(self) -> float:
+        """The part of that time which the cache spares later processes."""
+        return self._compiling.seconds
+
+
+class _Timer(event.Listener):
+    """Events nest, as a function's callees are compiled within it."""
+
+    seconds, _depth = 0.0, 0
+
+    def on_start(self, _: Any) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._began = time.process_time()
+
+    def on_end(self, _: Any) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self.seconds += time.process_time() - self._began
 
 
 def _file_for(folder: Path, recipe: str) -> Path:

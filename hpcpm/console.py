@@ -39,6 +39,18 @@ def warn(message: str, category: type[HpcpmWarning]) -> None:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    """No message, bar or warning of ours is shown."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=HpcpmWarning):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
     """Show a bar, and yield the function that moves it on by one."""
     columns = (

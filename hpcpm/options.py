@@ -70,6 +70,8 @@ class Estimate:
     work: str
     cpu_seconds: float | None = None
     worker_bytes: float | None = None
+    #: Spent in making the estimate, and so spared to the run.
+    compiling_seconds: float = 0
 
 
 class Settings(BaseModel):

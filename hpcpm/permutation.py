@@ -20,7 +20,7 @@ import xarray as xr
 from distributed import Client
 
 from hpcpm.console import logger, warn
-from hpcpm.engine.analysis import Analysis, Run, analysis
+from hpcpm.engine.analysis import Analysis, Rehearsal, Run, analysis
 from hpcpm.errors import DesignWarning, InputError, suggest
 from hpcpm.options import NO_EFFECT, Estimate, Permutations, Seed
 from hpcpm.phenotypes.grouping import AUTO
@@ -133,10 +133,8 @@ def permutation_test(
     }
     return Analysis(
         hashes,
-        estimate=lambda: Estimate(
-            f"{permutations:,} shuffles of {len(rows.rows):,} {rows.unit}s. "
-            "The statistic is timed when the run starts"
-        ),
+        estimate=lambda: Estimate(f"{permutations:,} shuffles of {len(rows.rows):,} {rows.unit}s"),
+        rehearse=partial(_rehearse, test),
         compute=partial(_compute, test, alternative, about),
         # The hashes hold these, however they were given.
         idle_options=["labels", "sites", "families", "where"],
@@ -227,6 +225,13 @@ def _checked_digest(thing: Any, name: str) -> str:
             f"Workers can't be sent `{name}`, since it holds or uses something that doesn't "
             f"pickle: {error}. Have the statistic make or open that itself."
         ) from error
+
+
+def _rehearse(test: Test, rehearsal: Rehearsal) -> float:
+    began = rehearsal.now()
+    real = observe(pickle.loads(cloudpickle.dumps(test)), Shuffles(range(1)))  # as on a worker
+    done = 0 if rehearsal.earlier is None else rehearsal.earlier["null"].sizes["shuffle"]
+    return rehearsal.now() - began + float(real["seconds"]) * (test.permutations - done)
 
 
 def _compute(test: Test, alternative: Alternative, about: dict[str, Any], run: Run) -> xr.DataTree:

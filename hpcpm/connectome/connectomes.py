@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hpcpm.connectome.edge_source import StoreIdentity
+from hpcpm.connectome.edge_source import StoreIdentity, stage_edges
 from hpcpm.errors import InputError
 from hpcpm.phenotypes.samples import Phenotypes
 from hpcpm.store.filtering import columns_along
@@ -99,6 +100,13 @@ class Connectomes:
                     f"The stores disagree on the column {column!r}. "
                     f"Name the one that you mean: {' or '.join(names)}."
                 )
+
+    def readable(self, folder: Callable[[], Path]) -> dict[str, StoreIdentity]:
+        """A store of each for the workers. A Dataset is written in the folder."""
+        return {
+            name: self.sources.get(name) or stage_edges(data, folder() / f"data-{place}")
+            for place, (name, data) in enumerate(self.data.items())
+        }
 
     def rows(self, name: str, ids: np.ndarray) -> np.ndarray:
         """Where these subjects are in one store."""

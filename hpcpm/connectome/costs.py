@@ -1,4 +1,8 @@
-"""CPM's time on one core, and its memory. The constants are fitted to the benchmarks."""
+"""The memory of CPM's steps, and their nominal time, by which the work is cut into blocks.
+
+The times are those of a typical core, and are never measured: every machine must cut the same
+blocks, so that any can resume a run. They need only be right in proportion to one another.
+"""
 
 import numpy as np
 
@@ -14,12 +18,8 @@ from hpcpm.stats.ranks import rank_type
 from hpcpm.store.connectivity import CHUNK_EDGES
 
 LIBRARY_BYTES = 300 * 2**20
-# For each subject and edge: to check a store on the client, to read it, and to sort its edges.
-SURVEY_SECONDS, READ_SECONDS, _SORT_SECONDS = 7e-9, 5e-9, 12e-9
-#: To load the compiled code and store a result.
-CALL_SECONDS = 0.6
-# To fit a sample's final models and to label its results.
-_SAMPLE_SECONDS = 0.03
+# For each subject and edge: to read it, and to sort its edges.
+_READ_SECONDS, _SORT_SECONDS = 5e-9, 12e-9
 # For each pair of subjects: for each edge of a kernel, and for each subject in its decomposition.
 _PRODUCT_SECONDS, _DECOMPOSING_SECONDS = 2.5e-11, 2e-10
 # A result's arrays are copied as the samples are joined, and again as they are stored.
@@ -92,7 +92,7 @@ def seconds_for_pass(plan: Plan, columns: int = COLUMNS_TO_RANK_ALL) -> float:
     for_each_value = folds * (bounding + settling * in_doubt + 7e-11 * confounds * (1 + in_doubt))
     if (cached := _cached(plan)) != "slabs":
         # A slab that is narrower than a chunk still reads all of it.
-        reading = READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
+        reading = _READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
         sorting = _SORT_SECONDS if plan.variant.ranked and not cached else 0
         for_each_value += -(-folds // FOLDS_AT_ONCE) * (reading + sorting)
     return _passes(plan) * (for_each_value * (subjects + 100) * edges + 4e-4 * folds)
@@ -115,21 +115,6 @@ def seconds_for_column(plan: Plan) -> float:
     for share in shares[: variant.levels]:
         seconds += learner.seconds(subjects, share * edges)
     return seconds * len(plan.fold_labels)
-
-
-def seconds_for_shuffle(plan: Plan) -> float:
-    """To draw one, which each block does for itself."""
-    return 1.5e-5 + 6e-8 * len(plan.sample.subjects)
-
-
-def seconds_beside_repeats(plan: Plan, edge_test_columns: int) -> float:
-    """Preparing the edges, the final models, and any tests of single edges."""
-    subjects, edges = _size(plan)
-    preparing = 2 * READ_SECONDS + _SORT_SECONDS * plan.variant.ranked
-    if not plan.variant.learner.selects:
-        preparing = 6 * READ_SECONDS + subjects * _PRODUCT_SECONDS
-        preparing += subjects**2 / edges * _DECOMPOSING_SECONDS
-    return _SAMPLE_SECONDS + subjects * edges * (preparing + edge_test_columns * 5e-11)
 
 
 def bytes_for_edges(plan: Plan, samples: int = 1) -> int:

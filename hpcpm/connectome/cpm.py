@@ -1,7 +1,6 @@
 """``cpm``: the public call, and the order of its sweeps."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -12,10 +11,10 @@ from distributed import Client
 from pydantic import BeforeValidator, Field
 
 from hpcpm.calls import Options
-from hpcpm.connectome import blocks, comparisons, costs, results
+from hpcpm.connectome import blocks, results
 from hpcpm.connectome.blocks import CpmBlock
 from hpcpm.connectome.connectomes import JOINT
-from hpcpm.connectome.edge_source import stage_edges
+from hpcpm.connectome.forecast import estimate, rehearse
 from hpcpm.connectome.plan import (
     Arm,
     Plan,
@@ -37,7 +36,6 @@ from hpcpm.options import (
     NO_EFFECT,
     Count,
     Distinct,
-    Estimate,
     Formerly,
     Names,
     OneOrMore,
@@ -255,64 +253,18 @@ def cpm(
     return Analysis(
         planner.hashes,
         kept_as=kept_as,
-        estimate=lambda: _estimate(planner, grids),
+        estimate=lambda: estimate(planner, grids),
+        rehearse=lambda rehearsal: rehearse(planner, rehearsal),
         compute=lambda run: _compute(planner, run),
         idle_options=[name for name in is_idle if is_idle[name]],
     )
-
-
-def _estimate(planner: Planner, grids: Mapping[Arm, list[CpmBlock]]) -> Estimate:
-    subjects = len(planner.phenotypes.rows)
-    edges = sum(data.sizes["edge"] for data in planner.connectomes.data.values())
-    seconds = costs.CALL_SECONDS + subjects * edges * costs.SURVEY_SECONDS
-    fits = memory = kept = 0
-    for arm, plans in planner.arms.items():
-        for sample, own in itertools.groupby(grids[arm], lambda block: block.sample):
-            plan, grid = plans[sample], list(own)
-            fits += (
-                sum(len(b.shuffles) * len(b.repeats) for b in grid)
-                * len(plan.sample.names)
-                * len(plan.fold_labels)
-            )
-            seconds += _seconds(planner, arm, plan, grid)
-            columns = max(len(block.shuffles) for block in grid) * len(plan.sample.names)
-            block_bytes = columns * costs.bytes_for_column(plan)
-            memory = max(memory, block_bytes + costs.bytes_for_edges(plan, len(plans)))
-            kept += costs.bytes_for_result(plan)
-    count = sum(map(len, grids.values()))
-    work = f"{subjects:,} subjects x {edges:,} edges, {fits:,} fits in {count:,} blocks"
-    return Estimate(work, seconds, costs.LIBRARY_BYTES + memory + kept)
-
-
-def _seconds(planner: Planner, arm: Arm, plan: Plan, grid: list[CpmBlock]) -> float:
-    """Of one sample in one arm."""
-    outcomes, seconds = len(plan.sample.names), 0.0
-    passes = Counter[int]()  # over the edges, by their number of columns
-    for block in grid:
-        passes[columns := len(block.shuffles) * outcomes] += len(block.repeats)
-        seconds += len(block.shuffles) * costs.seconds_for_shuffle(plan)
-        seconds += costs.seconds_to_begin(plan, columns)
-    if plan.lesions is not None and plan.variant.learner.selects:
-        passes[len(plan.lesions) * outcomes] += plan.repeats
-    elif plan.lesions is not None:  # each has a kernel of its own
-        passes[outcomes] += len(plan.lesions) * plan.repeats
-        seconds += len(plan.lesions) * costs.seconds_beside_repeats(plan, 0)
-    passes[outcomes] += plan.repeats * bool(plan.sample.baseline)
-    seconds += sum(costs.seconds_for_repeat(plan, size) * passes[size] for size in passes)
-    seconds += 2 * comparisons.HALVINGS * costs.seconds_for_half(plan) * planner.compares
-    tested = (planner.options.permutations + 1) * outcomes * planner.tests_edges(arm)
-    return seconds + costs.seconds_beside_repeats(plan, tested)
 
 
 def _compute(planner: Planner, run: Run) -> xr.DataTree:
     notes = list(planner.notes())
     for note in notes:
         logger.info(note)
-    connectomes = planner.connectomes
-    sources = {
-        name: connectomes.sources.get(name) or stage_edges(data, run.folder / f"data-{place}")
-        for place, (name, data) in enumerate(connectomes.data.items())
-    }
+    sources = planner.connectomes.readable(lambda: run.folder)
     arms = [
         _ArmRun(planner, run, arm, planner.plans_reading(arm, sources)).groups(notes)
         for arm in planner.arms

@@ -85,9 +85,7 @@ class _ConnectomeSimulation(Options):
         if self.out is not None:
             existing_label(absolute(self.out), "connectomes")
         edges = self.nodes * (self.nodes - 1) // 2
-        return Estimate(
-            f"{self.subjects:,} subjects x {edges:,} edges", 0.3 + self.subjects * edges * 2.5e-8
-        )
+        return Estimate(f"{self.subjects:,} subjects x {edges:,} edges")
 
     def run(self) -> xr.Dataset:
         stamp = digest({name: value for name, value in vars(self).items() if name != "out"})

@@ -26,7 +26,7 @@ from hpcpm.connectome.prediction import scoring
 from hpcpm.connectome.results import MODEL
 from hpcpm.connectome.tables import Correction, validate_tables
 from hpcpm.console import logger
-from hpcpm.engine.analysis import Analysis, Run, analysis
+from hpcpm.engine.analysis import Analysis, Rehearsal, Run, analysis
 from hpcpm.errors import InputError, listing, suggest
 from hpcpm.options import Estimate, Formerly, Names, Permutations, Seed, read_as
 from hpcpm.phenotypes.formulas import column_of
@@ -139,6 +139,7 @@ def validate(
         validation.hashes,
         estimate=validation.estimate,
         compute=validation.compute,
+        rehearse=validation.rehearse,
         idle_options=() if permutations else ("alternative",),
         kept_as={"alternative": "greater"} if is_greater else {},
     )
@@ -389,14 +390,22 @@ class _Validation:
         return np.where(is_binary, special.expit(own.calibrated), own.calibrated)
 
     def estimate(self) -> Estimate:
-        subjects, outcomes, arms = len(self.ids), len(self.names), len(self.arms)
-        edges = sum(data.sizes["edge"] for data in self.connectomes.data.values())
-        reading = subjects * edges * (costs.SURVEY_SECONDS + costs.READ_SECONDS)
-        shuffling = arms * self.options.permutations * (subjects * (outcomes + 1) * 5e-8 + 5e-5)
-        models = sum(own.edges.size for own in self.arms.values())
-        resampling = _RESAMPLES * (subjects * models * 1e-7 + arms * 1e-4)
-        seconds = costs.CALL_SECONDS + reading + shuffling + resampling
-        return Estimate(f"{subjects:,} subjects", seconds, 1.3 * costs.LIBRARY_BYTES)
+        return Estimate(f"{len(self.ids):,} subjects", worker_bytes=1.3 * costs.LIBRARY_BYTES)
+
+    def rehearse(self, rehearsal: Rehearsal) -> float:
+        """The first sample of the first arm stands for the others."""
+        if not self.samples:
+            return 0.0
+        sample, models = self.samples[0], next(iter(self.arms.values()))
+        inputs = [(sample, self._adjusted(models.fitted, sample))]
+        shuffles = results.shuffles_to_do(rehearsal.earlier, self.options.permutations)
+        seconds = rehearsal.extrapolated(
+            lambda count: _score_block(inputs, CpmBlock(0, shuffles=range(count))), len(shuffles)
+        )
+        seconds += rehearsal.extrapolated(
+            lambda count: _bootstrap_block((inputs, 0), CpmBlock(0, range(count))), _RESAMPLES
+        )
+        return seconds * len(self.arms) * len(self.names) / len(sample.names)
 
     def compute(self, run: Run) -> xr.DataTree:
         notes = [*self.phenotypes.notes(), *dict.fromkeys(self.notes)]

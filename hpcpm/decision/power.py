@@ -13,12 +13,12 @@ from pydantic import Field
 
 from hpcpm.calls import Options
 from hpcpm.decision.blocks import SpanBlock, blocks_of
-from hpcpm.decision.costs import CALL_SECONDS, worker_bytes
 from hpcpm.decision.hierarchy.formula_tests import FormulaTests
 from hpcpm.decision.model import name_or_record
 from hpcpm.decision.options import Algorithm, FitSettings, GivenModel
 from hpcpm.decision.priors import as_pairs, population_record
 from hpcpm.decision.recovery import agents_of, check_agents, first_same_version, study_hashes
+from hpcpm.decision.sessions import worker_bytes
 from hpcpm.decision.shuffle_blocks import Shuffling
 from hpcpm.decision.simulation import (
     CONDITIONS,
@@ -31,7 +31,7 @@ from hpcpm.decision.simulation import (
     shared_out,
 )
 from hpcpm.decision.task import GivenTask, about_environment, usual_models
-from hpcpm.engine.analysis import Analysis, Run, analysis
+from hpcpm.engine.analysis import Analysis, Rehearsal, Run, analysis
 from hpcpm.errors import InputError
 from hpcpm.options import Count, Distinct, Estimate, OneOrMore, Seed, read_as
 from hpcpm.phenotypes.formulas import build_design
@@ -154,8 +154,8 @@ def power(
         study_hashes(options, plans[:1]),
         functools.partial(_estimate, options, plans),
         functools.partial(_compute, options, plans),
+        rehearse=functools.partial(_rehearse, options, plans),
         unchanged_since=2 if first_same_version(options, [chosen]) < 4 else 4,
-        reuses_shuffles=False,
         kept_as={
             "model": model and name_or_record(chosen),
             "population": population and as_pairs([chosen], population),
@@ -164,11 +164,19 @@ def power(
 
 
 def _estimate(options: Options, plans: list[PlannedStudy]) -> Estimate:
-    loads, settings = [plan.workload() for plan in plans], FitSettings(options.algorithm)
-    each = sum(load.test_seconds(settings, len(options.effects), 1 + _SHUFFLES) for load in loads)
     work = f"{options.runs:,} simulated studies at each of {len(plans)} size(s)"
-    seconds = CALL_SECONDS + options.runs * each
-    return Estimate(work, seconds, worker_bytes(max(load.trials for load in loads)))
+    return Estimate(work, worker_bytes=worker_bytes(plans[-1].sessions * plans[-1].trials))
+
+
+def _rehearse(options: Options, plans: list[PlannedStudy], rehearsal: Rehearsal) -> float:
+    """Studies of the middle size stand for all, by their number of trials."""
+    timed = plans[len(plans) // 2].to_time()
+    inputs = [timed], FitSettings(options.algorithm, seed=options.seed)
+    seconds = rehearsal.extrapolated(
+        lambda runs: _power_block(inputs, *blocks_of(0, runs, runs)), options.runs
+    )
+    trials = sum(plan.sessions * plan.trials for plan in plans)
+    return seconds * trials / (timed.sessions * timed.trials)
 
 
 def _compute(options: Options, plans: list[PlannedStudy], run: Run) -> xr.DataTree:

@@ -13,7 +13,6 @@ from pydantic import Field
 from hpcpm.calls import Options
 from hpcpm.decision.blocks import SpanBlock, blocks_of
 from hpcpm.decision.compiler.evaluation import to_natural
-from hpcpm.decision.costs import CALL_SECONDS, worker_bytes
 from hpcpm.decision.hierarchy.comparison import CRITERIA, Counts, criteria
 from hpcpm.decision.hierarchy.em import Fit
 from hpcpm.decision.hierarchy.population import Cohort, Population
@@ -30,6 +29,7 @@ from hpcpm.decision.options import (
 )
 from hpcpm.decision.plan import FEWEST_SUBJECTS
 from hpcpm.decision.priors import as_pairs, fitted_populations, given_populations, population_record
+from hpcpm.decision.sessions import worker_bytes
 from hpcpm.decision.simulation import Moments, PlannedStudy, TrialCount
 from hpcpm.decision.task import (
     GivenTask,
@@ -39,7 +39,7 @@ from hpcpm.decision.task import (
     usual_models,
 )
 from hpcpm.decision.tasks.environment import Environment
-from hpcpm.engine.analysis import Analysis, Run, analysis
+from hpcpm.engine.analysis import Analysis, Rehearsal, Run, analysis
 from hpcpm.errors import InputError
 from hpcpm.options import Count, Estimate, Seed
 from hpcpm.stats.streams import generator
@@ -166,6 +166,7 @@ def recover(
         study_hashes(options, plans),
         functools.partial(_estimate, options, plans),
         functools.partial(_compute, options, plans),
+        rehearse=functools.partial(_rehearse, options, plans),
         unchanged_since=first_same_version(options, chosen),
         kept_as={
             "models": models and [name_or_record(model) for model in chosen],
@@ -175,12 +176,16 @@ def recover(
 
 
 def _estimate(options: Options, plans: list[PlannedStudy]) -> Estimate:
-    studies, loads = options.runs * len(plans), [plan.workload() for plan in plans]
-    seconds = studies * sum(
-        load.fit_seconds(FitSettings.of(options), _MOST_SWEEPS) for load in loads
-    )
-    work = f"{studies * len(plans):,} fits"
-    return Estimate(work, CALL_SECONDS + seconds, worker_bytes(loads[0].trials))
+    trials = plans[0].sessions * plans[0].trials
+    return Estimate(f"{options.runs * len(plans) ** 2:,} fits", worker_bytes=worker_bytes(trials))
+
+
+def _rehearse(options: Options, plans: list[PlannedStudy], rehearsal: Rehearsal) -> float:
+    """One study of the first model stands for all."""
+    timed = [plan.to_time() for plan in plans]
+    inputs = timed, FitSettings.of(options)
+    seconds = rehearsal.seconds(_recover_block, inputs, *blocks_of(0, 1, 1))
+    return seconds * options.runs * len(plans) * plans[0].sessions / timed[0].sessions
 
 
 def _compute(options: Options, plans: list[PlannedStudy], run: Run) -> xr.DataTree:

@@ -288,3 +288,16 @@ def exclude(sessions: Sessions, exclusions: Exclusions | None) -> tuple[Sessions
     if dropped.all():
         raise InputError(f"Every session is left out: {'; '.join(left_out.reason.unique())}.")
     return sessions.take(np.flatnonzero(~dropped)), left_out
+
+
+def worker_bytes(trials: int, numbers: float = 0) -> float:
+    """About the memory of the libraries, a study of this many trials, and more float64 numbers."""
+    return 300 * 2**20 + 30 * trials + 8 * numbers
+
+
+def subjects_to_time(subjects: int) -> int:
+    """A fit's time is in proportion to its subjects, so ``check`` fits a sixteenth of them.
+
+    With fewer than 40, fixed costs would count for too much, and chains would mix otherwise.
+    """
+    return min(subjects, max(40, subjects // 16))

@@ -12,11 +12,10 @@ from pydantic import BeforeValidator, Field, FiniteFloat
 
 from hpcpm.calls import Options, Work, call
 from hpcpm.decision.compiler.evaluation import to_natural
-from hpcpm.decision.costs import CALL_SECONDS, Workload, worker_bytes
 from hpcpm.decision.hierarchy.population import Cohort, Population, spans
 from hpcpm.decision.model import Model, ModelOption, as_model
 from hpcpm.decision.priors import given_populations
-from hpcpm.decision.sessions import cohort_of
+from hpcpm.decision.sessions import cohort_of, subjects_to_time, worker_bytes
 from hpcpm.decision.task import GivenTask, planned_environment, usual_models
 from hpcpm.decision.tasks import TASKS, task_of
 from hpcpm.decision.tasks.environment import TRIALS_AT_ONCE, Environment
@@ -33,8 +32,6 @@ _MOST_LEVELS = 100  # of groups or conditions that are given as a count
 # Onysk and Seriès (2020) had groups of these sizes.
 _PAPERS_GROUPS = (34, 38)
 _MEAN_AGE, _AGE_SD = 30, 6
-# As measured. A simulation loads less code than a fit does.
-_STARTING_SECONDS, _SECONDS_PER_TRIAL = 0.7 * CALL_SECONDS, 1e-7
 
 TrialCount = Annotated[Count, Field(ge=2, le=100_000)]
 Moments = dict[str, tuple[FiniteFloat, FiniteFloat] | dict[str, FiniteFloat]] | None
@@ -86,10 +83,11 @@ class PlannedStudy(NamedTuple):
     def sessions(self) -> int:
         return sum(self.groups.values()) * len(self.conditions)
 
-    def workload(self) -> Workload:
-        return Workload(
-            self.model, self.sessions, self.sessions * self.trials, len(self.conditions)
-        )
+    def to_time(self) -> "PlannedStudy":
+        """The same study, with few enough subjects to be timed quickly."""
+        subjects = sum(self.groups.values())
+        share = subjects_to_time(subjects) / subjects
+        return self._replace(groups={g: math.ceil(share * n) for g, n in self.groups.items()})
 
     def check(self) -> "PlannedStudy":
         self.played.game(self.model)
@@ -273,7 +271,7 @@ class _Simulation:
     def check(self) -> Estimate:
         sessions, trials = self.plan.sessions, self.plan.sessions * self.plan.trials
         work = f"{sessions:,} sessions of {self.plan.trials:,} trials"
-        return Estimate(work, _STARTING_SECONDS + _SECONDS_PER_TRIAL * trials, worker_bytes(trials))
+        return Estimate(work, worker_bytes=worker_bytes(trials))
 
     def run(self) -> xr.Dataset:
         return create_data("trials", self.out, lambda _: self._dataset())

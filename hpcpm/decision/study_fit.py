@@ -11,12 +11,12 @@ import xarray as xr
 from hpcpm.calls import Options
 from hpcpm.console import logger, warn
 from hpcpm.decision.blocks import fit_cohorts
-from hpcpm.decision.costs import CALL_SECONDS, Workload, worker_bytes
 from hpcpm.decision.effect_tables import effect_tables, joined_to_earlier, null_arrays
 from hpcpm.decision.fit_tables import ModelFit, comparison_table
 from hpcpm.decision.hierarchy.comparison import Counts
 from hpcpm.decision.hierarchy.formula_tests import Null
 from hpcpm.decision.hierarchy.population import Population
+from hpcpm.decision.hierarchy.sampling.rounds import CHAINS, KEPT_SWEEPS
 from hpcpm.decision.model import Model, as_model, name_or_record
 from hpcpm.decision.options import (
     FitSettings,
@@ -33,19 +33,21 @@ from hpcpm.decision.priors import (
     holding,
     population_record,
 )
-from hpcpm.decision.sessions import Sessions, exclude
+from hpcpm.decision.sessions import Sessions, exclude, subjects_to_time, worker_bytes
 from hpcpm.decision.shuffle_blocks import Shuffling, permute
 from hpcpm.decision.summaries import labelled
 from hpcpm.decision.task import check_task, stored_environment, study_environment
 from hpcpm.decision.tasks.environment import Environment, UnplayableError
-from hpcpm.engine.analysis import Analysis, Run
+from hpcpm.engine.analysis import Analysis, Rehearsal, Run
 from hpcpm.errors import ConvergenceWarning, DesignWarning, InputError
 from hpcpm.options import Estimate
+from hpcpm.store.filtering import only_subjects
 from hpcpm.store.frames import as_tree
 from hpcpm.store.hashing import digest
 from hpcpm.store.reading import FIT_KINDS, open_result
 
 _FIRST_TABLES = ("effects", "population", "models", "comparison", "estimates")
+_TIMED_SHUFFLES = 24
 
 
 def algorithm_of(options: Options) -> str:
@@ -144,29 +146,47 @@ class StudyFit:
             hashes,
             self.estimate,
             self.compute,
+            rehearse=self.rehearse,
             idle_options=[name for name, is_idle in idle.items() if is_idle],
             unchanged_since=4 if has_changed else since,
             kept_as={"models": models, "prior": prior, "algorithm": algorithm},
         )
 
     def estimate(self) -> Estimate:
-        plan, settings, permutations = self.plan, self.settings, self.options.permutations
-        sessions, cells = len(plan.sessions.table), len(plan.cells)
-        refits, trials = plan.schemes * permutations, self.cohorts[0].lengths.sum()
-        together = sessions / plan.baseline(self.cohorts[0]).units
+        plan, permutations = self.plan, self.options.permutations
+        sessions, refits = len(plan.sessions.table), plan.schemes * permutations
+        parameters = sum(len(model.parameters) for model in self.models)
         cohorts = [*self.cohorts, *self.counts.restricted.values()]
-        seconds, numbers = CALL_SECONDS, sum(cohort.rows.size for cohort in cohorts)
-        for place, model in enumerate(self.models):
-            load = Workload(model, sessions, trials, together, cells)
-            seconds += load.fit_seconds(settings) * (1 + (place in self.counts.restricted))
-            if plan.tests and refits:
-                seconds += load.test_seconds(settings, plan.schemes, permutations)
-                # The null is held three times over, on its way into the result.
-                numbers += 3 * permutations * len(plan.tests.scheme_of) * len(model.parameters)
-            numbers += load.kept_numbers(settings)
-        work = f"{len(self.models)} model(s), {sessions:,} sessions in {cells} cell(s)"
+        numbers = sum(cohort.rows.size for cohort in cohorts)
+        if self.settings.is_sampled:  # the sessions' draws, and a copy
+            numbers += 2 * CHAINS * KEPT_SWEEPS * sessions * parameters
+        if plan.tests:  # the null is held three times over, on its way into the result
+            numbers += 3 * permutations * len(plan.tests.scheme_of) * parameters
+        work = f"{len(self.models)} model(s), {sessions:,} sessions in {len(plan.cells)} cell(s)"
         work += f", {refits:,} shuffles of each" * bool(refits)
-        return Estimate(work, seconds, worker_bytes(trials, numbers))
+        return Estimate(work, worker_bytes=worker_bytes(self.cohorts[0].lengths.sum(), numbers))
+
+    def rehearse(self, rehearsal: Rehearsal) -> float:
+        """Time the same call on some of the subjects, with a few shuffles."""
+        earlier, rehearsal.earlier = rehearsal.earlier, None
+        shuffles = self.options.permutations
+        if earlier is not None and "null" in earlier:
+            shuffles -= earlier["null"].sizes["shuffle"]
+        subjects = self.plan.sessions.table.subject.drop_duplicates().to_numpy()
+        count, few = subjects_to_time(len(subjects)), min(shuffles, _TIMED_SHUFFLES)
+        given = vars(self.options) | {"permutations": few}
+        while True:
+            where = only_subjects(subjects, count, self.options.where)
+            try:
+                part = StudyFit(Options(**given | {"where": where}))
+                break
+            except InputError:  # so few may lack a level of a factor
+                if count == len(subjects):
+                    raise
+                count = min(2 * count, len(subjects))
+        seconds = rehearsal.seconds(part.compute, rehearsal)
+        seconds += rehearsal.sweep_seconds["permutations"] * (shuffles - few) / (few + 1)
+        return seconds * len(subjects) / count
 
     def compute(self, run: Run) -> xr.DataTree:
         (fits, refits), nulls = self._fits(run), self._nulls(run)

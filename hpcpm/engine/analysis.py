@@ -2,8 +2,8 @@
 
 import inspect
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, wraps
 from importlib.metadata import version
@@ -15,11 +15,11 @@ import xarray as xr
 from distributed import Client
 
 from hpcpm.calls import Call, Options, Parameters
-from hpcpm.console import logger, progress, warn
-from hpcpm.engine.block_runner import has_threads_for_workers
-from hpcpm.engine.cluster import active_client, client_or_local, private_folder
-from hpcpm.engine.processes import Processes
-from hpcpm.engine.sweep import SomeBlock, Work, fan_out
+from hpcpm.console import logger, silenced, warn
+from hpcpm.engine.block_runner import one_thread_each
+from hpcpm.engine.cluster import active_client, private_folder
+from hpcpm.engine.run import Rehearsal as Rehearsal
+from hpcpm.engine.run import Run as Run
 from hpcpm.errors import InputError, OlderMethodWarning, RunError, telling_of_a_full_disk
 from hpcpm.options import NO_EFFECT, Estimate, Formerly, Settings
 from hpcpm.store.fingerprints import Fingerprint, Standing
@@ -28,7 +28,6 @@ from hpcpm.store.frames import stored_tables
 from hpcpm.store.reading import absolute, open_result, read_label
 from hpcpm.store.replacing import EXTENSION, remove_replaced
 from hpcpm.store.results import (
-    Arrays,
     PassingStore,
     adopt_extension,
     as_if_stored,
@@ -39,67 +38,6 @@ from hpcpm.version import __version__
 
 Tabulate = Callable[[xr.DataTree], dict[str, pd.DataFrame]]
 _LIBRARIES = ("numpy", "scipy", "numba", "xarray", "zarr", "dask", "distributed")
-
-
-class Run:
-    """An analysis under way. Its cluster starts when there is first work for it."""
-
-    def __init__(
-        self,
-        store: PassingStore,
-        client: Client | None,
-        cleanup: ExitStack,
-        earlier: xr.DataTree | None = None,
-    ) -> None:
-        self._store, self._given_client, self._cleanup = store, client, cleanup
-        #: The finished result that this run extends with more permutations, if there is one. An
-        #: analysis may take the first shuffles from it, and must return the whole new result.
-        self.earlier = earlier
-
-    @cached_property
-    def folder(self) -> Path:
-        """A folder that workers can read, and no other run. It is removed when this one ends."""
-        own = tempfile.TemporaryDirectory(dir=self._store.scratch, ignore_cleanup_errors=True)
-        return Path(self._cleanup.enter_context(own))
-
-    @cached_property
-    def client(self) -> Client:
-        return self._cleanup.enter_context(client_or_local(self._given_client))
-
-    @cached_property
-    def _processes(self) -> Processes:
-        return self._cleanup.enter_context(closing(Processes()))
-
-    def sweep(
-        self,
-        name: str,
-        work: Work[SomeBlock],
-        inputs: Any,
-        blocks: Sequence[SomeBlock],
-        holds_gil: bool = False,
-    ) -> Iterator[tuple[SomeBlock, Arrays]]:
-        """Run and store the blocks that aren't done. Then read them all back, in order.
-
-        Local workers pass work that ``holds_gil`` on to processes.
-        """
-        if len({block.name for block in blocks}) < len(blocks):
-            raise ValueError(f"Two blocks of {name} have one name, so one would be lost.")
-        files = self._store.blocks(name, len(blocks))
-        left = [block for block in blocks if not files.is_done(block.name)]
-        done = len(blocks) - len(left)
-        if done:
-            logger.info(f"Resuming {name}: {done} of {len(blocks)} blocks are done.")
-        if left:
-            if holds_gil and has_threads_for_workers(self.client):
-                work = self._processes.running(work, inputs)
-            with (
-                closing(fan_out(self.client, name, work, inputs, left, done)) as results,
-                progress(name, len(blocks), done) as advance,
-            ):
-                for block, arrays in results:
-                    files.write(block.name, arrays)
-                    advance()
-        return ((block, files.read(block.name)) for block in blocks)
 
 
 @dataclass(frozen=True)
@@ -116,8 +54,8 @@ class Analysis:
     unchanged_since: int | None = None
     #: Options that the result keeps in another form than they were checked in.
     kept_as: Mapping[str, Any] = field(default_factory=dict)
-    #: Whether an extension takes the first shuffles from ``Run.earlier``.
-    reuses_shuffles: bool = True
+    #: The CPU seconds that ``compute`` would take, from timing a little of it.
+    rehearse: Callable[[Rehearsal], float] | None = None
 
 
 def analysis(
@@ -175,24 +113,36 @@ class AnalysisCall(Call):
         self.page: Callable[[Any], None] | None = None
 
     def check(self, options: Settings) -> Estimate:
-        given, prepared = dict(options), self._prepared(options)
-        if given["out"] is not None:
-            standing = self._fingerprint(options, prepared).standing(absolute(given["out"]))
-            if standing is Standing.FINISHED:
-                return Estimate("finished already")
-            if standing is Standing.OLDER_METHOD:
-                return Estimate("finished already, by an older method")
-            if standing is Standing.EXTENSIBLE:
-                return self._estimate_extension(given, prepared)
-        return prepared.estimate()
+        return self._outlook(options, self._prepared(options))[0]
 
-    def _estimate_extension(self, given: dict[str, Any], prepared: Analysis) -> Estimate:
+    def estimate(self, options: Settings) -> Estimate:
+        with tempfile.TemporaryDirectory(prefix="hpcpm-") as folder, ExitStack() as cleanup:
+            rehearsal = Rehearsal(Path(folder), cleanup)
+            began, prepared = rehearsal.now(), self._prepared(options)
+            estimate, standing = self._outlook(options, prepared)
+            seconds = rehearsal.now() - began
+            if prepared.rehearse is None or standing in (Standing.FINISHED, Standing.OLDER_METHOD):
+                return estimate
+            if standing is Standing.EXTENSIBLE:
+                rehearsal.earlier = open_result(dict(options)["out"], self.name)
+            # What a part of the work has to say would mislead about the whole.
+            with silenced(), one_thread_each():
+                seconds += prepared.rehearse(rehearsal)
+        compiler = rehearsal.compiler
+        seconds += compiler.busy_seconds - compiler.compiling_seconds  # each run loads the code
+        return replace(estimate, cpu_seconds=seconds, compiling_seconds=compiler.compiling_seconds)
+
+    def _outlook(self, options: Settings, prepared: Analysis) -> tuple[Estimate, Standing | None]:
+        out = dict(options)["out"]
+        standing = out and self._fingerprint(options, prepared).standing(absolute(out))
+        if standing is Standing.FINISHED:
+            return Estimate("finished already"), standing
+        if standing is Standing.OLDER_METHOD:
+            return Estimate("finished already, by an older method"), standing
         whole = prepared.estimate()
-        if whole.cpu_seconds and prepared.reuses_shuffles:
-            before = read_label(absolute(given["out"]))["options"]["permutations"]
-            spent = self.body(**given | {"permutations": before}).estimate().cpu_seconds or 0
-            whole = replace(whole, cpu_seconds=max(whole.cpu_seconds - spent, 0))
-        return replace(whole, work=f"extends a finished result, to {whole.work}")
+        if standing is Standing.EXTENSIBLE:
+            return replace(whole, work=f"extends a finished result, to {whole.work}"), standing
+        return whole, standing
 
     def run(self, options: Settings) -> xr.DataTree:
         given, prepared = dict(options), self._prepared(options)

@@ -1,6 +1,7 @@
 """A job file becomes calls."""
 
 import re
+import time
 import tomllib
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -31,9 +32,8 @@ from hpcpm.store.reading import StorePath, absolute
 if TYPE_CHECKING:
     from hpcpm.engine.slurm.options import SlurmOptions
 
-#: The CPU time of a job with next to no work, most of it in loading the libraries.
-START_SECONDS = 1.3
-_REPORT_SECONDS = 2
+# A report takes about this many times as long as the libraries take to load.
+_REPORT_TO_LOADING = 2
 
 
 class _JobFile(Settings):
@@ -53,6 +53,10 @@ class Step:
     def check(self) -> Estimate:
         with _blaming(self.title):
             return self.call.check(self.options)
+
+    def estimate(self) -> Estimate:
+        with _blaming(self.title):
+            return self.call.estimate(self.options)
 
     def run(self) -> xr.Dataset | xr.DataTree:
         with _blaming(self.title):
@@ -78,17 +82,18 @@ class Job:
 
     def verdicts(self) -> Iterator[str]:
         """Check each step that can be checked, and say what it will cost."""
+        loading = time.process_time()  # so far this process has only loaded the libraries
         for step in self.steps:
             if self.is_ready(step):
-                yield f"{step.title}: {self._cost(step)}"
+                yield f"{step.title}: {self._cost(step, loading)}"
             else:
                 yield f"{step.title}: its data come from an earlier step, and are checked then."
 
-    def _cost(self, step: Step) -> str:
-        estimate, is_analysis = step.check(), isinstance(step.call, AnalysisCall)
+    def _cost(self, step: Step, loading: float) -> str:
+        estimate, is_analysis = step.estimate(), isinstance(step.call, AnalysisCall)
         sentences = [f"{estimate.work.rstrip('.')}."]
         if shared := estimate.cpu_seconds:
-            alone = START_SECONDS + _REPORT_SECONDS * (self.reports and is_analysis)
+            alone = loading * (1 + _REPORT_TO_LOADING * (self.reports and is_analysis))
             cores = self.cluster.most_workers()
             sentences.append(
                 f"About {duration(alone + shared)} of CPU time, so "
@@ -98,6 +103,11 @@ class Job:
             sentences.append(f"About {max(needed / 2**30, 0.1):.1f} GiB for each worker.")
             if not isinstance(self.cluster, LocalOptions) and needed > self.cluster.core_bytes():
                 sentences.append("That is more than each core has: raise `memory`.")
+        if estimate.compiling_seconds >= 1:
+            sentences.append(
+                f"Compiling took {duration(estimate.compiling_seconds)} more, and is needed only "
+                "once on each kind of CPU."
+            )
         return " ".join(sentences)
 
     def run(

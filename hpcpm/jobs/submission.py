@@ -284,7 +284,7 @@ def _check_with_slurm(job: Job) -> str:
         options.check_with_slurm()
     queue = options.driver_queue or options.queue
     options.check_partition(queue, "driver_walltime", options.driver_walltime)
-    commands.rehearse(script := _driver_script(job, options.find_driver_walltime()))
+    commands.try_out(script := _driver_script(job, options.find_driver_walltime()))
     return script
 
 

@@ -46,6 +46,12 @@ def rows_matching(table: pd.DataFrame, query: str) -> np.ndarray:
     return picked.fillna(False).to_numpy(bool)
 
 
+def only_subjects(ids: np.ndarray, count: int, where: str | None) -> str:
+    """A query for this many of the subjects, evenly spread, that keeps to ``where``."""
+    picked = [str(ids[place]) for place in np.arange(count) * len(ids) // count]
+    return f"subject in {picked!r}" + (f" and ({where})" if where else "")
+
+
 def rows_where(table: pd.DataFrame, where: str | None) -> np.ndarray:
     """The positions of the rows that an analysis uses."""
     if where is None:

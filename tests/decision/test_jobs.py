@@ -46,20 +46,6 @@ def test_each_job_runs_on_simulated_trials(job, tmp_path):
         assert estimate.work
 
 
-@pytest.mark.parametrize(
-    ("call", "options", "count"),
-    [
-        ("fit_twostep", {"formula": "group", "algorithm": "robust"}, "permutations"),
-        ("recover", {}, "runs"),
-        ("power", {"effects": {"group": {"rho": 1}}}, "runs"),
-    ],
-)
-def test_an_estimate_follows_the_amount_of_work(small, call, options, count):
-    options = options | ({"data": small} if call == "fit_twostep" else {})
-    few, more = (estimate_of(call, options | {count: n}) for n in (2500, 10_000))
-    assert 2.5 < more.cpu_seconds / few.cpu_seconds < 4
-
-
 @pytest.mark.parametrize("page", ["two-step.md", "group-tests.md", "sampling.md"])
 def test_the_docs_examples_run(page, monkeypatch):
     for name, smaller in SMALLER.items():

@@ -14,7 +14,6 @@ from distributed import Client
 
 import hpcpm
 from hpcpm.engine.analysis import Analysis, analysis
-from hpcpm.options import Estimate
 from hpcpm.store import results
 from hpcpm.store.blocks import BlockFiles
 from hpcpm.store.frames import as_tree
@@ -124,14 +123,3 @@ def test_any_number_of_blocks_take_one_file_and_come_back_as_they_were(tmp_path)
     again = BlockFiles(tmp_path)
     assert len(again.names()) == 3000
     np.testing.assert_equal(again.read("block-17"), arrays | {"number": 17})
-
-
-def test_check_prices_an_extension_by_its_new_shuffles(tmp_path):
-    @analysis(method_version=1)
-    def study(permutations: int, out: StorePath | None = None, client: Client | None = None):
-        tree = as_tree({"main": pd.DataFrame({"value": [1]})}, {})
-        return Analysis({}, lambda: Estimate("work", 50 + permutations), lambda _: tree)
-
-    study(1000, tmp_path / "out")
-    options = study.call.parse({"permutations": 1100, "out": tmp_path / "out"})
-    assert study.call.check(options).cpu_seconds == 100

@@ -98,8 +98,8 @@ class SupervisedCluster(SLURMCluster):
         workers_in_a_job = self._options.workers_in_a_job()
         self._supervisor.most_jobs = jobs if n is None else math.ceil(n / workers_in_a_job)
 
-    def adapt(self, *_: Any, **limits: Any) -> Any:
-        self.scale(limits.get("maximum"), limits.get("maximum_jobs", self._supervisor.most_jobs))
+    def adapt(self, *_: Any, **bounds: Any) -> Any:
+        self.scale(bounds.get("maximum"), bounds.get("maximum_jobs", self._supervisor.most_jobs))
 
     def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> None:
         """Ask for this many workers although there is no work yet, and wait for them."""

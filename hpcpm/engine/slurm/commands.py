@@ -174,7 +174,7 @@ def _sbatch(script: str, *options: str, environment: dict[str, str] | None = Non
     return _call("sbatch", *directives_of(script), *options, script=script, environment=environment)
 
 
-def rehearse(script: str) -> None:
+def try_out(script: str) -> None:
     """Raise what sbatch would say against this script, without running it."""
     try:
         try:
@@ -183,7 +183,7 @@ def rehearse(script: str) -> None:
             if not _NO_NODE.search(str(error)):
                 raise
             # It says the same of nodes that are only drained, for which a real job would wait.
-            cancel_ids([submit(script, "hpcpm-rehearsal", Path(os.devnull), "--hold")])
+            cancel_ids([submit(script, "hpcpm-trial", Path(os.devnull), "--hold")])
     except SlurmError as error:
         if error.is_passing:
             raise

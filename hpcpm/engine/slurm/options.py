@@ -204,7 +204,7 @@ class SlurmOptions(Settings):
     def check_with_slurm(self) -> None:
         """Refuse worker jobs that would be rejected, or would wait for ever."""
         self.check_partition(self.queue, "walltime", self.walltime)
-        commands.rehearse(self.worker_script())
+        commands.try_out(self.worker_script())
 
     def check_partition(self, queue: str | None, option: str, walltime: str | None) -> None:
         """What ``sbatch --test-only`` lets through."""
