@@ -120,7 +120,7 @@ def import_connectomes(
         Values that mean missing in the tables, besides the usual ones: a list for all columns,
         or one for each, as in {"sleep": [-1, -3]}. A column that is named has no other codes.
     decimal
-        The tables' decimal mark. Needed only if their numbers don't show it.
+        The decimal mark, for tables and matrices whose own numbers don't show it.
     encoding
         The encoding of text tables, such as "cp1250". Needed only if their letters come out wrong.
     out
@@ -184,7 +184,9 @@ class _MatrixImport(ConnectomeImport):
         expected = len(ids) if ids else None if self.table is None else len(self.table)
         stack = None
         if len(files) == 1:
-            stack = sources.stack_in_file(files[0], options.variable, layout, ids, expected)
+            stack = sources.stack_in_file(
+                files[0], options.variable, options.decimal, layout, ids, expected
+            )
         elif not files:
             array, alone = Grid(options.source), Grid(options.source[np.newaxis])
             stack = sources.stack_in_grid("the array", array, layout, ids, expected)
@@ -194,7 +196,9 @@ class _MatrixImport(ConnectomeImport):
         if listed:
             raise InputError("`ids` is for a stack. For ids in file names, use `id_pattern`.")
         known = self.expected_ids()
-        return sources.source_of_files(files, layout, options.variable, options.id_pattern, known)
+        return sources.source_of_files(
+            files, layout, options.variable, options.decimal, options.id_pattern, known
+        )
 
     def _try_first(self) -> None:
         """Settle the nodes and the measure, by the first connectome that holds anything."""

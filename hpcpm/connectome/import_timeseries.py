@@ -141,7 +141,7 @@ def import_timeseries(
         Values that mean missing in the tables, besides the usual ones: a list for all columns,
         or one for each, as in {"sleep": [-1, -3]}. A column that is named has no other codes.
     decimal
-        The tables' decimal mark. Needed only if their numbers don't show it.
+        The decimal mark, for tables and time series whose own numbers don't show it.
     encoding
         The encoding of text tables, such as "cp1250". Needed only if their letters come out wrong.
     out
@@ -219,6 +219,7 @@ class _ScanImport(ConnectomeImport):
         usual = _USUAL_SMOOTHING if denoise and label_image else 0
         return Recipe(
             variable=options.variable,
+            decimal=options.decimal,
             time_axis=options.time_axis,
             nodes=atlas.size if atlas else None,
             label_image=label_image,

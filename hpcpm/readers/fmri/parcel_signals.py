@@ -21,6 +21,7 @@ from hpcpm.readers.matrices.checks import (
     refuse_size,
 )
 from hpcpm.readers.matrices.formats import read_grid
+from hpcpm.readers.matrices.text_matrix import ANY_SCALE
 
 # A scan needs this many volumes, or as many degrees of freedom once it is denoised.
 LEAST_DEGREES_OF_FREEDOM = 10
@@ -38,6 +39,7 @@ class Recipe:
     """What is done to every scan."""
 
     variable: str | None
+    decimal: str | None
     time_axis: int | None
     nodes: int | None
     label_image: Path | None
@@ -110,7 +112,10 @@ def refuse_other_length(scan: Path, volumes: int, table: Path | None, rows: int)
 
 def read_series(path: Path, recipe: Recipe) -> tuple[np.ndarray, list[str]]:
     """Parcel time series as (volume, node), and the nodes' names if the file has them."""
-    grid = read_grid(path, recipe.variable, lambda shape: len(shape) == 2 and min(shape) > 2)
+    decimal = recipe.decimal or ANY_SCALE
+    grid = read_grid(
+        path, recipe.variable, lambda shape: len(shape) == 2 and min(shape) > 2, decimal
+    )
     if grid.values.ndim != 2:
         raise InputError(f"{path} has the shape {grid.values.shape}, and is not volumes by nodes.")
     series = np.asarray(grid.values, float)

@@ -24,7 +24,12 @@ _NUMBERS = "biuf"
 _TELLING_BYTES = 2**17
 
 
-def read_grid(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]], bool]) -> Grid:
+def read_grid(
+    path: Path,
+    variable: str | None,
+    fits: Callable[[tuple[int, ...]], bool],
+    decimal: str | None = ".",
+) -> Grid:
     """``fits`` says which shapes could be the data, in a file of several variables."""
     name = path.name.lower()
     if name.endswith((".mat", ".npz")):
@@ -41,7 +46,7 @@ def read_grid(path: Path, variable: str | None, fits: Callable[[tuple[int, ...]]
         return netcc_grid(text, path, variable)
     if name.endswith(".connectogram.txt"):
         return connectogram_grid(text, path)
-    return next(grids_in([text], str(path)))
+    return next(grids_in([text], str(path), decimal))
 
 
 def _read_archive(path: Path) -> Mapping[str, Any]:

@@ -111,7 +111,7 @@ def _scratch_file(path: Path, size: int) -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
-def open_table(path: Path) -> Grid:
+def open_table(path: Path, decimal: str | None) -> Grid:
     """A text file's grid, parsed a block of lines at a time."""
     size = BATCH_BYTES // 8  # parsing holds several copies
     with reading(path), open_text(path, size) as text:
@@ -120,7 +120,7 @@ def open_table(path: Path) -> Grid:
         unpacked = _scratch_file(path, path.stat().st_size)
         count, names = 0, []
         texts = (block.replace("\0", "") for block in chain([opening + next(blocks, "")], blocks))
-        for grid in grids_in(texts, str(path)):
+        for grid in grids_in(texts, str(path), decimal):
             unpacked.write(grid.values.data)
             count += len(grid.values)
             names += grid.row_names or []

@@ -56,6 +56,7 @@ def source_of_files(
     files: list[Path],
     layout: Layout,
     variable: str | None,
+    decimal: str | None,
     id_pattern: str | None,
     expected_ids: Sequence[str],
 ) -> MatrixSource:
@@ -72,7 +73,7 @@ def source_of_files(
 
     def read_file(file: Path) -> Connectome:
         try:
-            grid = read_grid(file, variable, _could_be_connectomes)
+            grid = read_grid(file, variable, _could_be_connectomes, decimal)
         except InputError as fault:
             return Connectome(str(file), np.empty(0), fault=fault)
         return _connectome(str(file), grid.values, grid, layout)
@@ -101,7 +102,12 @@ def _in_conn_order(files: list[Path]) -> list[Path]:
 
 
 def stack_in_file(
-    path: Path, variable: str | None, layout: Layout, ids: list[str] | None, expected: int | None
+    path: Path,
+    variable: str | None,
+    decimal: str | None,
+    layout: Layout,
+    ids: list[str] | None,
+    expected: int | None,
 ) -> MatrixSource | None:
     """None if the file is one subject's. The ``ids`` that are given come before the file's own."""
     ending = path.suffix.lower()
@@ -110,8 +116,10 @@ def stack_in_file(
     if path.name.lower().endswith((".netcc", ".connectogram.txt")):
         return None
     if ending not in (".mat", ".npz"):
-        is_text = ending in TEXT_ENDINGS
-        grid = on_disk.open_table(path) if is_text else read_grid(path, None, _could_be_connectomes)
+        if ending in TEXT_ENDINGS:
+            grid = on_disk.open_table(path, decimal)
+        else:
+            grid = read_grid(path, None, _could_be_connectomes)
         return stack_in_grid(path.name, Grid(grid.values), layout, ids or _row_ids(grid), expected)
     with reading(path):
         variables = on_disk.open_npz(path) if ending == ".npz" else on_disk.open_mat(path)

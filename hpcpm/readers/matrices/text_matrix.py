@@ -1,8 +1,10 @@
 """Numbers in rows and columns of text, perhaps under a title, with names above and beside them."""
 
+import functools
 import operator
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -12,12 +14,21 @@ import numpy as np
 from hpcpm.errors import InputError
 from hpcpm.readers.matrices.checks import is_connectome
 from hpcpm.readers.tabular.subjects import ID_NAMES
-from hpcpm.readers.tabular.values import as_number, name_key
+from hpcpm.readers.tabular.values import (
+    as_number,
+    decimal_marks,
+    either_way,
+    name_key,
+    unclear_mark,
+)
 
+#: For time series: if every value is like 512.345, both readings give the same correlations.
+ANY_SCALE = "any"
 # So many cells show whether a row or a column is of words, and so many in sequence are no chance.
 _SAMPLE = 8
 # An empty row, a fence, or a comment of MRtrix's.
 _NOTHING = re.compile(r"[\s,;]*|```\w*|# (?:command_history|mrtrix_version):.*")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _QUOTED = re.compile(r'"([^"\n]*)"')
 # Within quotes, each mark that could separate cells has a private character as its stand-in.
 _MARKS, _STAND_INS = ",;\t ", "\ue000\ue001\ue002\ue003"
@@ -58,8 +69,11 @@ class _LineFormat:
         return list(map(_name, before + after)), line
 
 
-def grids_in(blocks: Iterable[str], label: str) -> Iterator[Grid]:
-    """A grid for each block of a file's lines. The first block shows how all are laid out."""
+def grids_in(blocks: Iterable[str], label: str, decimal: str | None) -> Iterator[Grid]:
+    """A grid for each block of a file's lines. The first block shows how all are laid out.
+
+    ``decimal`` is the mark to assume where the file's own numbers don't show it, or ``ANY_SCALE``.
+    """
     form, rows = None, 0
     for text in blocks:
         if '"' in text:
@@ -71,9 +85,9 @@ def grids_in(blocks: Iterable[str], label: str) -> Iterator[Grid]:
         if form is None:
             form, header, lines = _detect_format(lines)
         texts, numbers = zip(*map(form.texts_and_numbers, lines), strict=True)
-        values = _numbers(list(numbers), form.separator, label, rows + 1)
+        decimal = _decimal_mark(list(numbers), form.separator, decimal, label)
+        values = _numbers(list(numbers), form.separator, decimal, label, rows + 1)
         if not rows:
-            _refuse_thousands(values, label)
             if not form.before + form.after:
                 values = _with_empty_nodes(values, every_line, form)
             width = values.shape[1]
@@ -95,20 +109,28 @@ def grids_in(blocks: Iterable[str], label: str) -> Iterator[Grid]:
         raise InputError(f"{label} is empty.")
 
 
-def _refuse_thousands(values: np.ndarray, label: str) -> None:
-    """Counts such as 973 and 2,009 would be read as 973 and 2.009."""
-    if not (values[::_SAMPLE] >= 100).any() or (values >= 1000).any():
-        return
-    counts = values[np.abs(values) > 0]
-    thousandths = (1000 * counts).round(6)
-    is_counts = (
-        (counts >= 1).all() and not (thousandths % 1).any() and (counts % 1 == 0).mean() > 0.2
-    )
-    if is_counts and (marked := counts[thousandths % 10 > 0]).size:
-        raise InputError(
-            f"{label} has numbers such as {marked[0]:.3f} among whole ones, where the mark seems "
-            "to set off thousands. Save it without such marks."
-        )
+def _decimal_mark(
+    lines: list[str], separator: str | None, assumed: str | None, label: str
+) -> str | None:
+    """The mark that the numbers show, or else the one assumed. 2.009 alone could be 2009."""
+    marks = [mark for mark in (".", ",", _STAND_INS[0]) if mark != separator]
+    if not any(mark in line for line in lines for mark in marks):
+        return assumed
+    cells: dict[str, None] = {}
+    for line in lines:
+        for cell in line.split(separator):
+            if cell not in cells and (shown := decimal_marks([_name(cell)])):
+                return shown.pop()
+            cells[cell] = None
+    texts = list(map(_name, cells))
+    unclear = either_way(texts)
+    has_whole = any(re.fullmatch(r"-?[1-9]\d+", text) for text in texts)
+    # A program that pads 2.01 to 2.010 would not write 973 without its decimals.
+    if has_whole and (padded := [cell for cell in unclear if cell.endswith("0")]):
+        return "." if "," in padded[0] else ","
+    if unclear and (assumed is None or (assumed == ANY_SCALE and has_whole)):
+        raise unclear_mark(f"{label} has {unclear[0]!r}")
+    return unclear[0][-4] if unclear and assumed == ANY_SCALE else assumed
 
 
 def _with_empty_nodes(values: np.ndarray, lines: list[str], form: _LineFormat) -> np.ndarray:
@@ -197,8 +219,9 @@ def _are_names(cells: list[str], data: list[str]) -> bool:
     numbers = [int(_name(cell)) for cell in cells]
     if len(set(numbers)) < max(2, len(numbers)):
         return False
-    if any(re.search(r"\d[.,]\d", _name(cell)) for cell in data):
-        return True
+    if marked := [cell for cell in map(_name, data) if re.search(r"\d[.,]\d", cell)]:
+        # The data may be counts too, with marks for their thousands.
+        return not all(map(_GROUPED.fullmatch, marked)) or numbers == sorted(numbers)
     return len(cells) > _SAMPLE and bool((np.diff(numbers) == 1).all())
 
 
@@ -215,31 +238,37 @@ def _headings(
     return header[form.before : end], header[: form.before] + header[end:]
 
 
-def _numbers(lines: list[str], separator: str | None, label: str, first_row: int) -> np.ndarray:
+def _numbers(
+    lines: list[str], separator: str | None, decimal: str | None, label: str, first_row: int
+) -> np.ndarray:
     plain = [line.replace("n/a", "nan") if "/" in line else line for line in lines]
-    for comma in {",", _STAND_INS[0]} - {separator}:
-        plain = [line.replace(comma, ".") for line in plain]
-    try:
+    if decimal == ",":
+        # NumPy must stumble on a point, which may set off thousands here.
+        plain = [line.replace(".", "?") for line in plain]
+        for comma in {",", _STAND_INS[0]} - {separator}:
+            plain = [line.replace(comma, ".") for line in plain]
+    with suppress(ValueError):
         return np.loadtxt(plain, delimiter=separator, comments=None, ndmin=2)
-    except ValueError:
-        return _numbers_cell_by_cell(lines, separator, label, first_row)
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return None if "_" in cell else float(cell)  # Python takes 1_2 for 12
-    except ValueError:
-        return as_number(_name(cell).replace(",", "."))
+    mark = "," if decimal == "," else "."
+    return _numbers_cell_by_cell(lines, separator, mark, label, first_row)
 
 
 def _numbers_cell_by_cell(
-    lines: list[str], separator: str | None, label: str, first_row: int
+    lines: list[str], separator: str | None, decimal: str, label: str, first_row: int
 ) -> np.ndarray:
     """Slower, but it knows every spelling of a gap, and can say what is wrong."""
+
+    @functools.cache
+    def number_in(cell: str) -> float | None:
+        with suppress(ValueError):
+            if decimal == "." and "_" not in cell:  # Python takes 1_2 for 12
+                return float(cell)
+        return as_number(_name(cell), decimal)
+
     rows: list[list[float | None]] = []
     for number, line in enumerate(lines, start=first_row):
         cells = line.split(separator)
-        row = list(map(_number, cells))
+        row = list(map(number_in, cells))
         if None in row:
             raise InputError(
                 f"Row {number} of the numbers in {label} has "

@@ -65,7 +65,7 @@ def with_tractography_names(grid: Grid, variables: Mapping[str, Any]) -> Grid:
 def connectogram_grid(text: str, path: Path) -> Grid:
     """DSI Studio's text has a row and a column of sums before the names."""
     lines = [line.partition("\t")[2] for line in text.split("\n")[1:]]
-    return replace(next(grids_in(["\n".join(lines)], str(path))), measure="other")
+    return replace(next(grids_in(["\n".join(lines)], str(path), ".")), measure="other")
 
 
 def netcc_grid(text: str, path: Path, variable: str | None) -> Grid:

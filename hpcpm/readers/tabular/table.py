@@ -229,23 +229,20 @@ class Table:
 
     def _decimal(self, column: str, distinct: np.ndarray) -> str:
         """The marks that set off decimals in cells such as 1,234. All others show their own."""
-        if self.dialect.decimal:
-            return self.dialect.decimal
         unclear = cell_rules.either_way(distinct)
         if not unclear:
             return "."
         if marks := cell_rules.decimal_marks(distinct):
-            return "".join(sorted(marks))
+            return marks.pop() if len(marks) == 1 else self.dialect.decimal or ",."
+        if self.dialect.decimal:
+            return self.dialect.decimal
         # Semicolons are what spreadsheets write where the comma is taken.
         likely = self._table_marks or {"," if self.separator == ";" else "."}
         used = {cell.strip()[-4] for cell in unclear}
         if len(self._table_marks) == 1 or (len(used) == 1 and used <= likely):
             return min(likely if len(likely) == 1 else used)
         row = (self.cells[column] == unclear[0]).argmax()
-        raise InputError(
-            f"{column!r} has {unclear[0]!r} in {self.place(row)}, where the mark could set off "
-            "decimals or thousands. Pass decimal='.' or decimal=','."
-        )
+        raise cell_rules.unclear_mark(f"{column!r} has {unclear[0]!r} in {self.place(row)}")
 
     @cached_property
     def _table_marks(self) -> set[str]:

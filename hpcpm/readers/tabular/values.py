@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpcpm.errors import InputError
+
 _BLANKS = ("", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "-999", "-9999")
 _WORDS = ("na", "n/a", "n.a.", "<na>", "nan", "null", "missing")
 _SPREADSHEET_ERRORS = ("#n/a", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?")
@@ -20,8 +22,9 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
     groups = "|".join(rf"(?:[{mark}]\d{{3}})+" for mark in (thousands, " ", "'\u2019"))
-    whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:{groups}))"
-    return re.compile(rf"[+-]?(?=[{decimal}]?\d){whole}(?:[{decimal}]\d*)?(?:[eE][+-]?\d+)?")
+    fraction = rf"(?:[{decimal}]\d*)?"
+    plain = rf"(?=[{decimal}]?\d)\d*{fraction}(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+-]?(?:{plain}|[1-9]\d{{0,2}}(?:{groups}){fraction})")
 
 
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
@@ -100,3 +103,10 @@ def decimal_marks(cells: Iterable[Any]) -> set[str]:
 def either_way(cells: Iterable[Any]) -> list[str]:
     """The cells such as 1,234, whose mark may set off decimals or thousands."""
     return [cell for cell in cells if isinstance(cell, str) and _EITHER_WAY.fullmatch(cell.strip())]
+
+
+def unclear_mark(where: str) -> InputError:
+    return InputError(
+        f"{where}, where the mark could set off decimals or thousands. Say which mark is the "
+        "decimal one: pass decimal='.' or decimal=','."
+    )

@@ -1,5 +1,7 @@
 """Streamline counts, as tractography's tools write them."""
 
+import csv
+
 import numpy as np
 import pytest
 import scipy.io
@@ -97,14 +99,53 @@ def test_one_of_a_files_matrices_is_chosen(name, write, variable, divisor, tmp_p
     assert dataset["node_name"].values[0] in ("first", NODE_NAMES[0])
 
 
-def test_marks_of_thousands_are_not_decimals(tmp_path):
-    def write(path, matrix):
-        path.write_text("\n".join("\t".join(f"{n:,.0f}" for n in row) for row in matrix))
+def spelled(form, separator, marks=",."):
+    """A writer, whose ``marks`` are those of thousands and of decimals."""
 
-    with pytest.raises(InputError, match="set off thousands"):
-        hpcpm.import_connectomes(write_each(tmp_path, "{}.tsv", 7 * COUNTS, write), measure="other")
-    write_each(tmp_path, "{}.tsv", (COUNTS / 1.7).round(3))
-    assert hpcpm.import_connectomes(tmp_path, measure="other").sizes["subject"] == 7
+    def write(path, matrix):
+        rows = ([format(n, form).translate(str.maketrans(",.", marks)) for n in r] for r in matrix)
+        with path.open("w", newline="") as file:
+            csv.writer(file, delimiter=separator).writerows(rows)
+
+    return write
+
+
+LARGE = (1000 + 7 * COUNTS) * (1 - np.eye(12))
+SPELLINGS = [("\t", ",."), ("\t", ".,"), (";", ".,"), (",", ",."), (",", ".,"), (" ", ",.")]
+
+
+@pytest.mark.parametrize(("separator", "marks"), SPELLINGS)
+@pytest.mark.parametrize(
+    ("matrices", "form"),
+    [
+        (7 * COUNTS + 2997 * np.eye(12), ",.0f"),  # 973 beside 3,060
+        (1000 * LARGE, ",.0f"),  # 1,063,000
+        (LARGE + 0.5, ",.1f"),
+        (LARGE / 1000, ".3f"),  # 0.000 beside 1.063
+        (R.round(3), ".3f"),
+        (R.round(3), "g"),
+    ],
+)
+def test_a_mark_is_read_as_the_other_numbers_show(matrices, form, separator, marks, tmp_path):
+    write_each(tmp_path, "{}.txt", matrices, spelled(form, separator, marks))
+    wrong = marks[0]  # as the table of phenotypes may need
+    dataset = hpcpm.import_connectomes(tmp_path, measure="other", decimal=wrong)
+    np.testing.assert_allclose(dataset["connectivity"], matrices[:, *UPPER], 1e-6)
+
+
+@pytest.mark.parametrize(("separator", "marks"), SPELLINGS)
+@pytest.mark.parametrize("is_stack", [False, True])
+def test_counts_that_all_have_a_mark_are_asked_about(separator, marks, is_stack, tmp_path):
+    write = spelled(",.0f", separator, marks)
+    if is_stack:
+        write(tmp_path / "all.txt", LARGE.reshape(7, -1))
+    else:
+        write_each(tmp_path, "{}.txt", LARGE, write)
+    with pytest.raises(InputError, match=r"decimals or thousands.*decimal="):
+        hpcpm.import_connectomes(tmp_path, measure="other")
+    for decimal, scale in (marks[1], 1), (marks[0], 1000):
+        dataset = hpcpm.import_connectomes(tmp_path, measure="other", decimal=decimal)
+        np.testing.assert_allclose(dataset["connectivity"], LARGE[:, *UPPER] / scale, 1e-6)
 
 
 def test_correlations_under_dsi_studios_names_are_still_r(tmp_path):
