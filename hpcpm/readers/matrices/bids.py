@@ -30,9 +30,10 @@ _OTHER_NAMES = {"atlas": "seg", "seg": "atlas", "session": "ses", "acquisition":
 _ANY = "*"
 _FOLDER = re.compile(r"(?:^|/)(sub|ses)-([A-Za-z0-9]+)(?=/|$)")
 _TRACED_ENDINGS = (".connectivity.mat", ".connectogram.txt")
+# Newer versions of DSI Studio put a measure after the atlas without saying pass or end.
 _TRACED = re.compile(
-    r"(?P<sub>.*?)(?:\.(?:gz|fz|fib|trk|tt)\.(?P<atlas>[\w-]+))?"
-    r"(?:\.(?P<measure>\w+)\.(?P<ends>pass|end))?\.connect\w+\.\w+"
+    r"(?P<sub>.*?)(?:(?:\.(?:gz|fz|fib|trk|tt))+\.(?P<atlas>[\w-]+))?"
+    r"(?:\.(?P<measure>[^.]+)(?:\.(?P<ends>pass|end)|(?(atlas)|(?!))))?\.connect\w+\.\w+"
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 SIDES = {"l": "left", "lh": "left", "left": "left", "r": "right", "rh": "right", "right": "right"}
-_SCHAEFER = re.compile(r"\d+Networks_[LR]H_([A-Za-z]+)_.*")
+_SCHAEFER = re.compile(r"\d+[Nn]etworks_[LR]H_([A-Za-z]+)_.*")
 # How AAL's names begin, in all three versions.
 _AAL_LOBES = {
     "Frontal": "Precentral|Frontal_|Rolandic_|Supp_Motor|Olfactory|Rectus|OFC[a-z]|Paracentral_",

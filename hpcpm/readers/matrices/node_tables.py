@@ -29,7 +29,7 @@ _TEXTS = {
     "node_side": ("hemisphere", "side", "hemi", "hem", "lr"),
     "node_brodmann": ("balabel", "brodmann", "ba", "bacode"),
 }
-_NETWORK_WORDS = ("network", "community", "yeo", "rsn", "system")
+_NETWORK_WORDS = ("network", "community", "yeo", "rsn", "system", "netname")
 _AXES = [[form.format(axis) for axis in "xyz"] for form in ("{}", "mni{}", "{}mni")]
 _KNOWN = {
     *_NUMBERS,
@@ -37,7 +37,7 @@ _KNOWN = {
     *(key for keys in (*_TEXTS.values(), *_AXES) for key in keys),
     *_NETWORK_WORDS,
 }
-_BACKGROUND = ("", "background", "unknown", "none", "unlabeled", "unlabelled")
+_BACKGROUND = ("", "background", "unknown", "none", "unlabeled", "unlabelled", "unclassified")
 # The centres in Glasser's table are voxels of FSL's 1 mm template, whose x runs to the left.
 _VOXEL_SIGNS, _VOXEL_ORIGIN = np.array([-1, 1, 1]), np.array([90, -126, -72])
 # An empty line, a fence, or a comment that isn't the header.
@@ -125,8 +125,14 @@ def _with_tabs(lines: list[str]) -> list[str]:
     if after < 3 and (not before or len({tuple(row[before:-1]) for row in rows}) < len(rows)):
         after = 0  # as in "Visual 1"
     ends = [max(before, len(row) - after) for row in rows]
+    # MRtrix pads a short name into a column of its own, before the long one.
+    is_padded = all(
+        end - before == 2 and f"{row[before]}  " in line
+        for line, row, end in zip(lines, rows, ends, strict=True)
+    )
+    joint = "\t" if is_padded else " "
     return [
-        "\t".join(filter(None, [*row[:before], " ".join(row[before:end]), *row[end:]]))
+        "\t".join(filter(None, [*row[:before], joint.join(row[before:end]), *row[end:]]))
         for row, end in zip(rows, ends, strict=True)
     ]
 
@@ -152,7 +158,10 @@ def _named_by_layout(table: Table) -> Table:
     if texts:
         # Of a short name and a long one, the long one.
         names[max(texts, key=lambda text: len("".join(set(table.text(text)))))] = "name"
-    return replace(table, cells=table.cells.rename(columns=names))
+    cells = table.cells.rename(columns=names)
+    if len(texts) > 1 and "index" in cells:  # MRtrix repeats a row for each of its long names
+        cells = cells[~cells.drop(columns="name").duplicated()]
+    return replace(table, cells=cells)
 
 
 class NodeTable:

@@ -76,6 +76,21 @@ PUBLISHED = {
         ),
         {"name": AAL, "lobe": LOBES},
     ),
+    "fs_default.txt": (
+        lines(
+            "{n}   {s}.{net}  {name}   20 30 40 255", AAL, "# MRtrix\n\n0  ???   Unknown  0 0 0 0\n"
+        )
+        + "4   R.Cont  Cingulum_Mid_R-Proper   20 30 40 255\n",
+        {"name": AAL, "lobe": LOBES},
+    ),
+    "Kong2022_order.txt": (
+        lines("{n}\t{name}", [name.replace("7Net", "17net") for name in SCHAEFER], "0\tUnclassified\n"),
+        {"name": [name.replace("7Net", "17net") for name in SCHAEFER], "network": NETWORKS},
+    ),
+    "allInfo.txt": (
+        lines("{x} {y} {z} 5 {n} {net} {s}", "abcd", "x y z radius netWorkbenchLabel netName LR\n"),
+        {"network": NETWORKS, "x": None},
+    ),
     "viewer.node": (
         lines("{x}\t{y}\t{z}\t1\t2.5\t{name}", SCHAEFER, "# Four nodes\n"),
         {"name": SCHAEFER, "network": NETWORKS, "x": None},

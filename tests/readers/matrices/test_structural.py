@@ -72,6 +72,15 @@ def test_dsi_studios_kinds_are_not_taken_for_subjects(tmp_path):
     np.testing.assert_array_equal(dataset["connectivity"], COUNTS[:, *UPPER])
 
 
+def test_nor_are_its_measures_in_names_without_pass_or_end(tmp_path):
+    ids = [str(1001 + n) for n in range(7)]
+    for measure, matrices in ("count", COUNTS), ("mean_length", COUNTS + 1):
+        name = f"{{}}.qsdr.fz.tt.gz.AAL3.{measure}.connectogram.txt"
+        write_each(tmp_path, name, matrices, connectogram, ids)
+    given = advice("entities", hpcpm.import_connectomes, tmp_path)
+    assert hpcpm.import_connectomes(tmp_path, **given)["subject"].values.tolist() == ids
+
+
 @pytest.mark.parametrize(
     ("name", "write", "variable", "divisor"),
     [
