@@ -158,7 +158,7 @@ def read_nuisance(scan: Scan, recipe: Recipe) -> Nuisance:
     assert scan.repetition_time is not None
     # nilearn finds the table from the name of fMRIPrep's image, which needn't exist.
     image = CONFOUNDS.sub("_desc-preproc_bold.nii.gz", str(scan.motion_table))
-    with reading(scan.motion_table):
+    with reading(f"{scan.motion_table}, which must be as fMRIPrep wrote it"):
         confounds, steady = load_confounds(
             image,
             strategy=("motion", "high_pass", "compcor"),

@@ -1,5 +1,6 @@
 """What BIDS file names say, and the motion tables that lie beside a scan."""
 
+import io
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from hpcpm.errors import InputError, listing, suggest
 from hpcpm.options import read_as
-from hpcpm.readers.files import each, reading
+from hpcpm.readers.files import each, read_text, reading
 
 CONFOUNDS = re.compile(r"_desc-confounds_(?:timeseries|regressors)\.tsv$")
 MOTION_TABLE = re.compile(rf"{CONFOUNDS.pattern}|_motion\.tsv$")
@@ -27,6 +28,7 @@ _PROCESSING = ("space", "res", "den", "seg", "atlas", "desc", "stat", "measure")
 _KINDS = (*_PROCESSING, "ses", "task", "acq", "ce", "rec", "echo", "part", "hash", "ends")
 NATIVE_SPACES = ("T1w", "T2w", "anat", "func", "run", "individual", "orig", "boldref")
 _OTHER_NAMES = {"atlas": "seg", "seg": "atlas", "session": "ses", "acquisition": "acq"}
+_TELLING_BYTES = 2**10
 _ANY = "*"
 _FOLDER = re.compile(r"(?:^|/)(sub|ses)-([A-Za-z0-9]+)(?=/|$)")
 _TRACED_ENDINGS = (".connectivity.mat", ".connectogram.txt")
@@ -186,18 +188,24 @@ def _acquisition(path: Path, *ignored: str) -> tuple[Path, frozenset[tuple[str, 
 
 def read_displacement(table: Path) -> np.ndarray:
     """Framewise displacement in mm, without breathing if XCP-D filtered that out."""
+    header, *rows = read_text(table, _TELLING_BYTES).rstrip().split("\n")
+    columns = [name.strip('"') for name in header.split("\t")]
+    names = list(filter(_DISPLACEMENT.fullmatch, columns))
+    names = [name for name in names if "_filtered" in name] or names
+    own = [name for name in names if name.endswith(f"-{entities(table).get('hash')}")]
+    if len(names := own or names) > 1:
+        raise InputError(f"{table} has the motion of several settings: {listing(names)}.")
+    if not names:
+        raise InputError(f"{table} has no column framewise_displacement between its tabs.")
+    # An empty line is a volume only where it is a lone column's empty cell.
+    text = "\n".join([header, *(row for row in rows if row.strip() or len(columns) == 1)])
     with reading(table):
-        columns = pd.read_csv(
-            table,
-            sep="\t",
-            usecols=lambda name: bool(_DISPLACEMENT.fullmatch(name)),
-            skip_blank_lines=False,
+        # The first column shows a row of units or of totals.
+        used = [0, columns.index(names[0])]
+        values = pd.read_csv(
+            io.StringIO(text), sep="\t", usecols=used, dtype=float, skip_blank_lines=False
         )
-        names = [name for name in columns if "_filtered" in name] or list(columns)
-        own = [name for name in names if name.endswith(f"-{entities(table).get('hash')}")]
-        if len(names := own or names) > 1:
-            raise InputError(f"{table} has the motion of several settings: {listing(names)}.")
-        displacement = columns[names].to_numpy(float).ravel()
+        displacement = values[names[0]].to_numpy()
     if np.isnan(displacement).all():
         raise InputError(f"{table} has no values of framewise_displacement.")
     return displacement

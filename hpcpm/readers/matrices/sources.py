@@ -120,7 +120,7 @@ def stack_in_file(
             grid = on_disk.open_table(path, decimal)
         else:
             grid = read_grid(path, None, _could_be_connectomes)
-        return stack_in_grid(path.name, Grid(grid.values), layout, ids or _row_ids(grid), expected)
+        return stack_in_grid(path.name, grid, layout, ids, expected)
     with reading(path):
         variables = on_disk.open_npz(path) if ending == ".npz" else on_disk.open_mat(path)
     grid = grid_among(variables, path, variable, _could_be_connectomes)
@@ -152,6 +152,11 @@ def stack_in_grid(
     count = shape[axis]
     if count > MOST_SUBJECTS:
         raise InputError(f"{name} holds {count:,} subjects. The limit is {MOST_SUBJECTS:,}.")
+    if len(shape) == 2:
+        edge_names = grid.row_names if axis else grid.column_names
+        _refuse_shuffled_edges(name, edge_names or [])
+        ids = ids or _own_ids(grid, axis)
+        grid = Grid(values, measure=grid.measure)
     if ids is not None and len(ids) != count:
         raise InputError(f"{name} holds {count:,} subjects, with {len(ids):,} ids.")
     labels = [f"subject {place:,} in {name}" for place in range(1, count + 1)]
@@ -236,11 +241,30 @@ def _ids_among(variables: dict[str, Any]) -> list[str] | None:
     return None
 
 
-def _row_ids(grid: Grid) -> list[str] | None:
-    """The rows' names, unless they are only the row numbers that R and pandas add."""
-    count = grid.values.shape[0]
-    numbering = [list(map(str, range(first, first + count))) for first in (0, 1)]
-    return None if not grid.title and grid.row_names in numbering else grid.row_names
+def _own_ids(grid: Grid, axis: int) -> list[str] | None:
+    """The names along the subjects' axis, unless R or pandas only numbered them."""
+    if axis:
+        names, is_titled = grid.column_names or [], False
+        bare = [name.removeprefix("V").removeprefix("X") for name in names]
+    else:
+        bare = names = grid.row_names or []
+        is_titled = bool(grid.title)
+    numbering = [list(map(str, range(first, first + len(names)))) for first in (0, 1)]
+    return None if not names or (bare in numbering and not is_titled) else list(map(as_id, names))
+
+
+def _refuse_shuffled_edges(label: str, names: list[str]) -> None:
+    """Sorted as text, e10 comes before e2, and then every edge lies between the wrong nodes."""
+    stem = names[0].rstrip("0123456789") if names else ""
+    numbers = [name.removeprefix(stem) for name in names]
+    if stem and all(map(str.isdecimal, numbers)):
+        places = np.array(numbers, float)
+        if (is_back := np.diff(places) < 0).any() and np.ptp(places) == len(places) - 1:
+            at = is_back.argmax()
+            raise InputError(
+                f"In {label}, the edge {names[at]!r} comes before {names[at + 1]!r}. "
+                "Put the edges in the order of their numbers."
+            )
 
 
 def _is_netmats(path: Path) -> bool:

@@ -18,6 +18,7 @@ from hpcpm.readers.tabular.values import (
     as_number,
     decimal_marks,
     either_way,
+    has_whole_number,
     name_key,
     unclear_mark,
 )
@@ -124,7 +125,7 @@ def _decimal_mark(
             cells[cell] = None
     texts = list(map(_name, cells))
     unclear = either_way(texts)
-    has_whole = any(re.fullmatch(r"-?[1-9]\d+", text) for text in texts)
+    has_whole = has_whole_number(texts)
     # A program that pads 2.01 to 2.010 would not write 973 without its decimals.
     if has_whole and (padded := [cell for cell in unclear if cell.endswith("0")]):
         return "." if "," in padded[0] else ","

@@ -30,6 +30,8 @@ _BIOBANK_FIELD = re.compile(r"\d+-\d+\.\d+|f\.\d+\.\d+\.\d+|n_\d+_\d+_\d+|p\d+_i
 _AT_THE_END = 10
 # A short code beside a scale is suspected only in up to this share of the answers.
 _RARE = 0.15
+# So many of the scores' own steps make a gap that one can see.
+_APART = 3
 # The odds against a gap in true scores, beyond which we ask.
 _TELLING_ODDS = 1000
 
@@ -44,7 +46,7 @@ def find_codes(columns: Mapping[str, np.ndarray]) -> dict[str, Codes]:
     found = {name: _codes_in(numbers) for name, numbers in columns.items()}
     known = {code for codes in found.values() for code in codes.sure}
     suspects = known.union(*(codes.doubtful for codes in found.values()))
-    if suspects & _BIOBANK_SHORT:
+    if suspects & _BIOBANK_SHORT or sum(map(_hints_at_biobanks, columns.values())) > 1:
         suspects |= _BIOBANK_SHORT
     for name, numbers in columns.items():
         if np.isin(numbers, list(suspects - found[name].sure)).any():
@@ -53,6 +55,15 @@ def find_codes(columns: Mapping[str, np.ndarray]) -> dict[str, Codes]:
         if is_field or known & _BIOBANK_LONG:
             found[name] = _with_biobanks(found[name], numbers, is_field)
     return found
+
+
+def _hints_at_biobanks(numbers: np.ndarray) -> bool:
+    """Whether a rare -1 or -3 lies apart. In a small table, that tells only in several columns."""
+    negatives = set(numbers[numbers < 0].tolist())
+    if not negatives or not negatives <= _BIOBANK_SHORT:
+        return False
+    gaps = _gaps(*np.unique(numbers[np.isfinite(numbers)], return_counts=True))
+    return any(gap.could_be_code() and gap.code < 0 and gap.steps() >= _APART for gap in gaps)
 
 
 def _with_biobanks(codes: Codes, numbers: np.ndarray, is_field: bool) -> Codes:
@@ -138,10 +149,10 @@ class _Gap:
         if len(self.scores) < 2:
             return False
         if not self.is_listed:
-            return self._ends_a_scale() and self._steps() >= 10 * len(self.scores)
+            return self._ends_a_scale() and self.steps() >= 10 * len(self.scores)
         if self.code > 0:
             return self.is_rare and (
-                self._is_piled() or (self._ends_a_scale() and self._steps() >= 3)
+                self._is_piled() or (self._ends_a_scale() and self.steps() >= _APART)
             )
         return self._is_below_zero_alone()
 
@@ -159,7 +170,7 @@ class _Gap:
 
     def _is_piled(self) -> bool:
         """A score is no likelier to land here than on each of the gap's empty steps."""
-        steps = self._steps()
+        steps = self.steps()
         return steps >= 2 and self.answers * np.log(steps) >= np.log(_TELLING_ODDS)
 
     def _is_below_zero_alone(self) -> bool:
@@ -169,22 +180,23 @@ class _Gap:
         if is_signed or not set(self.scores[self.scores > 0]) <= {1}:
             return False
         codes = set(self.beyond) - _LONG_CODES
-        is_usual, skips_zero = codes <= {-1, -3, -9}, self.scores[-1] < 0 and self._steps() >= 2
+        is_usual, skips_zero = codes <= {-1, -3, -9}, self.scores[-1] < 0 and self.steps() >= 2
         is_plain = codes == _BIOBANK_SHORT or (is_usual and self._ends_a_scale())
         if skips_zero and self.is_rare and is_plain:
             return True
         # What the gap would hold if the counts ran smoothly from one side of it to the other.
-        expected = (self._steps() - 1) * np.sqrt(self.answers * self.counts[-1])
+        expected = (self.steps() - 1) * np.sqrt(self.answers * self.counts[-1])
         if self.answers == 1 and not (is_usual and self._reach() >= self._tail() / 2):
             return False  # it could be the end of a long tail
         is_telling = expected >= np.log(_TELLING_ODDS) * (1 if is_usual else 3)
-        return is_telling and (self.is_rare or self._steps() >= 3)
+        return is_telling and (self.is_rare or self.steps() >= _APART)
 
     def _step(self) -> float:
         """How far apart the last few scores are."""
         return float(np.diff(self.scores[-4:]).mean()) if len(self.scores) > 1 else 1
 
-    def _steps(self) -> float:
+    def steps(self) -> float:
+        """How wide the gap is."""
         return (self.place - self.scores[-1]) / self._step()
 
     def _quantile(self, share: float) -> float:

@@ -19,6 +19,8 @@ EVERY_COLUMN = "*"
 _MOST_LEVELS = 20
 # The rows that show which decimal mark a table uses.
 _SAMPLE_ROWS = 1000
+# Spreadsheets write semicolons where the comma is taken. Tabs and spaces go with either mark.
+_MARK_BY_SEPARATOR = {";": ",", ",": ".", "": "."}
 
 
 class Dialect(NamedTuple):
@@ -236,11 +238,12 @@ class Table:
             return marks.pop() if len(marks) == 1 else self.dialect.decimal or ",."
         if self.dialect.decimal:
             return self.dialect.decimal
-        # Semicolons are what spreadsheets write where the comma is taken.
-        likely = self._table_marks or {"," if self.separator == ";" else "."}
+        if len(self._table_marks) == 1:
+            return min(self._table_marks)
         used = {cell.strip()[-4] for cell in unclear}
-        if len(self._table_marks) == 1 or (len(used) == 1 and used <= likely):
-            return min(likely if len(likely) == 1 else used)
+        likely = self._table_marks or {_MARK_BY_SEPARATOR.get(self.separator)}
+        if len(used) == 1 and used <= likely and not cell_rules.has_whole_number(distinct):
+            return min(used)
         row = (self.cells[column] == unclear[0]).argmax()
         raise cell_rules.unclear_mark(f"{column!r} has {unclear[0]!r} in {self.place(row)}")
 

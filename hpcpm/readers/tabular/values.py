@@ -30,6 +30,7 @@ def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _ACCOUNTANTS_NEGATIVE = re.compile(r"\(([\d.,]+)\)|([\d.,]+)-")
 _WRITTEN_AS_FLOAT = re.compile(r"[1-9]\d{0,14}\.0+|\d(\.\d+)?[eE]\+(0\d|1[0-4])")
+_WHOLE = re.compile(r"[+-]?[1-9]\d+")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -103,6 +104,11 @@ def decimal_marks(cells: Iterable[Any]) -> set[str]:
 def either_way(cells: Iterable[Any]) -> list[str]:
     """The cells such as 1,234, whose mark may set off decimals or thousands."""
     return [cell for cell in cells if isinstance(cell, str) and _EITHER_WAY.fullmatch(cell.strip())]
+
+
+def has_whole_number(cells: Iterable[Any]) -> bool:
+    """Whether a cell is like 973, beside which 1.234 may well be 1234."""
+    return any(isinstance(cell, str) and _WHOLE.fullmatch(cell.strip()) for cell in cells)
 
 
 def unclear_mark(where: str) -> InputError:

@@ -84,7 +84,9 @@ PUBLISHED = {
         {"name": AAL, "lobe": LOBES},
     ),
     "Kong2022_order.txt": (
-        lines("{n}\t{name}", [name.replace("7Net", "17net") for name in SCHAEFER], "0\tUnclassified\n"),
+        lines(
+            "{n}\t{name}", [name.replace("7Net", "17net") for name in SCHAEFER], "0\tUnclassified\n"
+        ),
         {"name": [name.replace("7Net", "17net") for name in SCHAEFER], "network": NETWORKS},
     ),
     "allInfo.txt": (

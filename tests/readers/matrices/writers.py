@@ -293,6 +293,12 @@ def table_of_vectors(folder):
 
 
 @layout
+def table_with_a_column_for_each_subject(folder):
+    pd.DataFrame(EDGES.T, columns=IDS).iloc[:, ::-1].to_csv(folder / "all.csv", index=False)
+    return folder / "all.csv", {"edge_order": "upper"}
+
+
+@layout
 def table_of_vectors_with_row_numbers_and_a_group(folder):
     table = pd.concat(
         [pd.DataFrame({"group": "HC", "id": IDS}), pd.DataFrame(EDGES).add_prefix("e")], axis=1

@@ -99,6 +99,11 @@ def test_uk_biobanks_fields_show_whose_codes_they_hold():
         assert advice("missing", imported, columns)
 
 
+def test_a_small_tables_columns_together_show_its_codes():
+    columns = {"sleep": [6, 7, 7, 8, 9, 5, 7, -1], "mood": [1, 2, -3, 4, 2, 3, 3, 1]}
+    assert advice("missing", imported, columns) == {"missing": {"sleep": [-1], "mood": [-3]}}
+
+
 def test_a_column_of_nothing_but_the_tables_codes_is_empty():
     assert imported({"a": [1, 777, 999, 2], "b": [777, 999, 999, 777]})["b"].isnull().all()
 
@@ -164,6 +169,6 @@ def test_clean_tables_lose_no_score_and_are_seldom_refused():
     assert found["refused"] <= 10
 
 
-@pytest.mark.parametrize("study", list(STUDIES)[:2])
+@pytest.mark.parametrize("study", list(STUDIES)[:3])
 def test_planted_codes_are_never_scores(study):
     assert set(with_codes(study, range(100))) <= {"right", "refused"}

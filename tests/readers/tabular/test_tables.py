@@ -161,12 +161,18 @@ def test_spellings_of_values(cells, separator, expected, tmp_path):
     assert column(cells, tmp_path, separator)["x"].values.tolist() == (expected or cells)
 
 
-@pytest.mark.parametrize(("mark", "separator"), [(",", ","), (".", ";")])
+@pytest.mark.parametrize(("mark", "separator"), [(",", ","), (".", ";"), (".", ","), (".", "\t")])
 def test_a_mark_that_could_mean_either_is_asked_about(mark, separator, tmp_path):
     cells = ["987", f"1{mark}234"]
     with pytest.raises(InputError, match=r"'x' has '1.234' in row 3 of t\.csv.*decimal="):
         column(cells, tmp_path, separator)
     assert column(cells, tmp_path, separator, decimal=mark)["x"].values.tolist() == [987, 1.234]
+
+
+def test_tabs_dont_show_the_mark_and_a_column_that_does_overrules_decimal(tmp_path):
+    with pytest.raises(InputError, match="decimal="):
+        column(["1.452", "1.388"], tmp_path, "\t")
+    assert column(["0.5", "1.234"], tmp_path, ",", decimal=",")["x"].values.tolist() == [0.5, 1.234]
 
 
 def test_rows_of_units_and_totals_spoil_no_column(tmp_path):
