@@ -115,7 +115,7 @@ class ConnectomeImport:
             table, id_column = self.table, self.options.id_column
             if self.options.visit is None and (sessions := sessions_of(runs_of, files)):
                 table = at_sessions(table, id_column, sessions)
-            self._match = match = match_subjects(table, id_column, found, takes_visit=True)
+            self._match = match = match_subjects(table, id_column, found)
             self.left_out += [(found[at], "no phenotypes") for at in np.flatnonzero(match.rows < 0)]
             self.left_out += [(subject, "no connectome") for subject in match.unused_ids]
             matched = np.flatnonzero(match.rows >= 0)

@@ -24,6 +24,7 @@ from hpcpm.readers.tabular.derive import derive
 from hpcpm.readers.tabular.subjects import (
     Match,
     Missing,
+    Visit,
     match_subjects,
     possible_ids,
     read_subjects,
@@ -75,6 +76,8 @@ def _task_of(options: Options) -> Paradigm:
 
 def _check_keys(options: Options) -> None:
     task = _task_of(options)
+    if options.visit is not None and options.subjects is None:
+        raise InputError("`visit` picks rows of `subjects`. To pick trials, use `rows`.")
     for option, ours in ("columns", list(task.log_format.spellings)), ("codes", list(task.options)):
         for name in getattr(options, option) or ():
             if name not in ours:
@@ -83,7 +86,8 @@ def _check_keys(options: Options) -> None:
                     f"{suggest(name, ours)}"
                 )
     for name, codes in (options.codes or {}).items():
-        if (expected := task.options[name] or task.option_count) and len(codes) != expected:
+        expected = task.options[name] or task.option_count
+        if expected and len(codes) not in (expected, task.log_format.most_codes.get(name)):
             raise InputError(f"`codes` needs {expected} values for {name}, and has {len(codes)}.")
 
 
@@ -95,6 +99,7 @@ def import_trials(
     task: str | None = None,
     responses: Responses | None = None,
     id_column: str | None = None,
+    visit: Visit | None = None,
     columns: Mapping[str, str] | None = None,
     codes: Codes | None = None,
     rows: str | None = None,
@@ -122,9 +127,12 @@ def import_trials(
         or "number", as in {"choice": [1, 2, 3], "rt": "time"}.
     id_column
         The table's column of subject ids. By default it is found by its name.
+    visit
+        The rows of ``subjects`` to use, if it has one for each visit: "baseline", or {"wave": 2}.
     columns
         Your name for subject, condition, trial or any of the task's columns, where it isn't
-        recognised, as in {"choice1": "ship"}. "" means that there is none.
+        recognised, as in {"choice1": "ship"}. "" means that there is none. A condition may be
+        several columns, as in "drug + day".
     codes
         Your values for a choice's options, in our order, or for the two-step task's state or
         reward, as in {"reward": [2, 1]}. Any other value is a miss.
@@ -230,7 +238,7 @@ class _TrialImport:
         dialect = Dialect.of(options)
         with unchanged(file_stamps(filter(Path.is_file, files))):
             if options.subjects is not None:
-                people = read_subjects(options.subjects, id_column, dialect)
+                people = read_subjects(options.subjects, id_column, dialect, options.visit)
             elif id_column:
                 columns = {"subject": id_column} | columns
             expected = [] if people is None else possible_ids(people, id_column)

@@ -164,7 +164,7 @@ class _Addition:
         ids = sorted(set(subjects))
         if are_row_ids(ids) and "left_out_id" in dataset:
             ids = sorted({*ids, *dataset["left_out_id"].values})  # they had rows too
-        match = match_subjects(self.table, self.options.id_column, ids, takes_visit=True)
+        match = match_subjects(self.table, self.options.id_column, ids)
         places = pd.Index(ids).get_indexer(pd.Index(subjects))
         notes += match.notes
         unmatched = {

@@ -63,10 +63,11 @@ class CodedColumn:
         codes = [levels.index(value) if value in levels else -1 for value in self.values]
         return np.array([*codes, levels.index("") if "" in levels else -1], np.int8)[self.places]
 
-    def named(self, codes: Sequence[Level]) -> list[Level | None]:
-        """The values that the user gives for the options."""
+    def named(self, codes: Sequence[Level], usual: Sequence[Level] = ()) -> list[Level | None]:
+        """The values that the user gives for the options. Nobody need have chosen a usual one."""
         levels: list[Level | None] = [as_level(code) for code in codes]
-        if absent := [level for level in levels if level not in (*self.values, "")]:
+        known = (*self.values, *map(as_level, usual), "")
+        if absent := [level for level in levels if level not in known]:
             found = listing(map(clean, sorted(self.values, key=in_order)))
             raise InputError(f"{self.name!r} has no {clean(absent[0])!r}. It holds {found}.")
         return levels
@@ -74,7 +75,10 @@ class CodedColumn:
     def unclear(self, values: list[Level], rows: np.ndarray) -> InputError:
         rarest = min(values, key=lambda value: (self.rows(value) & rows).sum())
         place = self.table.place((self.rows(rarest) & rows).argmax())
-        meaning = "no reward and a reward" if self.role == "reward" else "its two options"
+        meaning = {
+            "reward": "no reward and a reward",
+            "choice2": "its two options, or with all four if each state has its own",
+        }.get(self.role, "its two options")
         return InputError(
             f"Can't tell how {self.name!r} codes {self.role}: it holds "
             f"{listing(map(clean, values))} ({clean(rarest)!r} is in {place}). Correct it, or pass "
@@ -129,7 +133,8 @@ def decode(
             continue
         column = CodedColumn.read(table, name, roles[name])
         if name in codes:
-            column.named(options := codes[name])
+            column.named(codes[name], usual=options)
+            options = codes[name]
         else:
             options = options or _options_shown(column, paid, sessions.of_row, count)
             _refuse_others(column, options, sessions.of_row)
@@ -185,7 +190,8 @@ def _options_shown(
         if not lowest & highest:
             raise InputError(
                 f"No session has both 0 and {clean(options[-1])} in {column.name!r}, so some "
-                "seem to count from 0 and others from 1. Give them one coding."
+                "seem to count from 0 and others from 1. Give them one coding. If they have one, "
+                f"list its options with codes={{{column.role!r}: [...]}}."
             )
     return options
 

@@ -106,7 +106,7 @@ def _scratch_file(path: Path, size: int) -> IO[bytes]:
     if size > shutil.disk_usage(folder := tempfile.gettempdir()).free:
         raise InputError(
             f"Unpacking {path} needs {size / 2**30:,.1f} GiB in {folder}, which has less. "
-            "Set TMPDIR to a folder with more room."
+            "Set TMPDIR to a folder with more room, and start Python again."
         )
     return tempfile.TemporaryFile()
 

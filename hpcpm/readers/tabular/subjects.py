@@ -145,8 +145,13 @@ def possible_ids(table: Table, id_column: str | None) -> list[str]:
     return [subject for column in columns for subject in table.ids(column)]
 
 
-def find_id_column(table: Table, id_column: str | None, ids: Collection[str] = ()) -> str | None:
-    """The column of ids. ``ids``, from the data, settle it where the names don't."""
+def find_id_column(
+    table: Table, id_column: str | None, ids: Collection[str] = (), keyword: str = "id_column={!r}"
+) -> str | None:
+    """The column of ids. ``ids``, from the data, settle it where the names don't.
+
+    ``keyword`` is how the user would name the column, for a refusal.
+    """
     if id_column:
         return table.find(id_column)
     keys = set(map(id_key, ids))
@@ -166,14 +171,13 @@ def find_id_column(table: Table, id_column: str | None, ids: Collection[str] = (
         ]
     if any(keys_in(column) != keys_in(fitting[0]) for column in fitting[1:]):
         raise InputError(
-            f"The ids in {table.name} could be in {listing(fitting)}. Pass `id_column`."
+            f"The ids in {table.name} could be in {listing(fitting)}. Say which, as in "
+            f"{keyword.format(fitting[0])}."
         )
     return next(iter(fitting or named), None)
 
 
-def match_subjects(
-    table: Table, id_column: str | None, ids: Sequence[str], takes_visit: bool = False
-) -> Match:
+def match_subjects(table: Table, id_column: str | None, ids: Sequence[str]) -> Match:
     """Match the data's distinct ids to the table's rows; by order, if they are ``row_ids``."""
     by_order = are_row_ids(ids)
     column = find_id_column(table, id_column, () if by_order else ids)
@@ -193,7 +197,7 @@ def match_subjects(
                 raise InputError(f"There is no id in {table.place(nameless.argmax())}.")
             notes.append(f"Rows of {table.name} that have no id are ignored: {nameless.sum()}.")
             table, theirs = table.take(np.flatnonzero(~nameless)), theirs[~nameless]
-        _refuse_repeats(table, theirs, takes_visit)
+        _refuse_repeats(table, theirs)
         table = replace(table, cells=table.cells.drop(columns=column))
     if by_order and (column is None or not are_row_ids(theirs.tolist())):
         if len(table) != len(ids):
@@ -213,12 +217,12 @@ def match_subjects(
     return Match(table, theirs, rows, notes)
 
 
-def _refuse_repeats(table: Table, ids: np.ndarray, takes_visit: bool) -> None:
+def _refuse_repeats(table: Table, ids: np.ndarray) -> None:
     if (repeated := pd.Index(ids).duplicated()).any():
         subject = ids[repeated.argmax()]
         first, second = np.flatnonzero(ids == subject)[:2]
         advice = "Keep one row for each subject."
-        if takes_visit and (column := _visit_column(table, ids)):
+        if column := _visit_column(table, ids):
             labels = table.ids(column)
             advice = (
                 f"If each row is a visit, choose one, as in visit={ {column: labels[first]} }. "

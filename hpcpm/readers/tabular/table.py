@@ -118,9 +118,10 @@ class Table:
         numbers, is_text = self.numbers(column)
         if is_text.any():
             row = is_text.argmax()
+            text = self.text(column)[row]
             raise InputError(
-                f"{column!r} should be a number, but {self.place(row)} has "
-                f"{self.text(column)[row]!r}. Correct it, or list it in `missing`."
+                f"{column!r} should be a number, but {self.place(row)} has {text!r}. "
+                f"Correct it, or pass missing={[text]}."
             )
         return numbers
 
@@ -241,7 +242,7 @@ class Table:
         if len(self._table_marks) == 1:
             return min(self._table_marks)
         used = {cell.strip()[-4] for cell in unclear}
-        likely = self._table_marks or {_MARK_BY_SEPARATOR.get(self.separator)}
+        likely = self._table_marks or {_MARK_BY_SEPARATOR.get(self.separator, "")}
         if len(used) == 1 and used <= likely and not cell_rules.has_whole_number(distinct):
             return min(used)
         row = (self.cells[column] == unclear[0]).argmax()

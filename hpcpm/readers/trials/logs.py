@@ -50,6 +50,8 @@ class LogFormat(NamedTuple):
     prefers_own_names: bool = True
     #: Whether a log's condition may be a kind of trial, and not a session of its own.
     may_mix_conditions: bool = True
+    #: How many values a choice may have instead, if its options differ between states.
+    most_codes: Mapping[str, int] = {}
     #: The names of the columns of a file that has no header, if it is known by this row.
     header_for: Callable[[Sequence[object]], Sequence[str] | None] | None = None
     #: Undoes the quirks of a known file, and says so in the notes.
@@ -87,7 +89,7 @@ def read_trials(
             table = _read_json(file, dialect)
         else:
             table = read_table(file, known, dialect, header_for=log_format.header_for)
-        return log_format.mend(table, notes)
+        return _with_crossed(log_format.mend(table, notes), columns.get("condition", ""))
 
     if isinstance(source, pd.DataFrame):
         tables = [read(source)]
@@ -124,6 +126,15 @@ def read_trials(
     found = ", ".join(f"{role} = {column!r}" for role, column in roles.items())
     notes.append(f"Read {table.name}, with the columns {found}.")
     return TrialTable(table, roles, subjects)
+
+
+def _with_crossed(table: Table, condition: str) -> Table:
+    """A condition such as "drug + day" becomes a column, with values such as placebo_2."""
+    if "+" not in condition or table.named([name_key(condition)]):
+        return table
+    parts = [table.text(table.find(name.strip())) for name in condition.split("+")]
+    crossed = ["_".join(row) if all(row) else "" for row in zip(*parts, strict=True)]
+    return replace(table, cells=table.cells.assign(**{condition: crossed}))
 
 
 def find_logs(sources: Sequence[Path]) -> list[Path]:
@@ -165,7 +176,9 @@ def _roles(
             found = [chosen[role]] if role in chosen else []
         elif role == "subject":
             is_here = id_column and table.named([name_key(id_column)])
-            found = list(filter(None, [find_id_column(table, id_column if is_here else None)]))
+            keyword = "columns={{'subject': {!r}}}"
+            column = find_id_column(table, id_column if is_here else None, keyword=keyword)
+            found = [column] if column else []
         else:
             found = [column for column in table.named(spellings) if column not in chosen.values()]
         if len(found) > 1:

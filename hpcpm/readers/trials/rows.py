@@ -33,9 +33,6 @@ _LOOP_COUNTERS = ("thisn", "thistrialn")
 # Trials that everyone lacks are no misses, if chance would give so many less often than this.
 _TOO_REGULAR = 1e-4
 _ENOUGH_RESPONSES = 20
-_ADVICE = (
-    f'Pick the trials with a query, as in rows="{{}}". If every row is one, pass rows={ALL_ROWS!r}.'
-)
 
 
 def only_trials(
@@ -125,14 +122,33 @@ def _is_screen(log: TrialTable, log_format: LogFormat, is_dropped: np.ndarray) -
                     is_screen |= rows
                 else:
                     doubts.append((name, text, rows))
-    for name, text, rows in doubts:
-        if (rows & ~is_screen & ~is_dropped).any():
-            raise InputError(
-                f"No row whose {name!r} is {text!r} has a response, as in "
-                f"{table.place(rows.argmax())}, so those may not be trials. "
-                + _ADVICE.format(f"`{name}` != {text!r}")
-            )
+    if doubts := [doubt for doubt in doubts if (doubt[2] & ~is_screen & ~is_dropped).any()]:
+        name, text, rows = doubts[0]
+        is_doubtful = np.any([rows for *_, rows in doubts], axis=0)
+        without, within = (
+            _query_without(table, [*kinds, *counters], others)
+            for others in (is_screen | is_doubtful, is_screen)
+        )
+        raise InputError(
+            f"No row whose {name!r} is {text!r} has a response, as in "
+            f"{table.place(rows.argmax())}, so those may not be trials. If they aren't, pass "
+            f"rows={without!r}. If they are, pass rows={within!r}."
+        )
     return is_screen
+
+
+def _query_without(table: Table, columns: Sequence[str], is_other: np.ndarray) -> str:
+    """A query for ``rows`` that leaves out these rows, by the values that only they have."""
+    tests = []
+    for name in columns:
+        numbers, is_text = table.numbers(name)
+        cells = pd.Series(table.text(name) if is_text.any() else numbers)
+        only_theirs = cells[is_other & ~cells.isin(cells[~is_other])]
+        if only_theirs.isna().any():
+            tests.append(f"`{name}`.notna()")
+        if values := only_theirs.dropna().unique().tolist():
+            tests.append(f"`{name}` not in {values}")
+    return " and ".join(tests) or ALL_ROWS
 
 
 def _closed_up(log: TrialTable, numbers: np.ndarray, is_screen: np.ndarray) -> np.ndarray:
@@ -194,5 +210,6 @@ def refuse_regular_misses(made: np.ndarray, lengths: np.ndarray, is_numbered: bo
         pattern = f"Nobody has a response in their rows {listing(lacking + 1, 5)}"
     raise InputError(
         f"{pattern}, so some rows are probably screens or breaks, and not missed trials. "
-        + _ADVICE.format("screen == 'choice'")
+        "Pick the trials with a query, as in rows=\"screen == 'choice'\". If every row is one, "
+        f"pass rows={ALL_ROWS!r}."
     )

@@ -77,7 +77,7 @@ def arrange(
             f"Every row of {table.name} would be a session of its own. Check the columns of the "
             "subject and the condition, as in columns={'subject': ''} for ids in the files' names."
         )
-    numbers = None if trial_column is None else table.strict_numbers(trial_column)
+    numbers = None if trial_column is None else table.numbers(trial_column)[0]
     is_mixed = "condition" in log.roles and log_format.may_mix_conditions
     if (is_mixed := is_mixed and _are_mixed(log, conditions, numbers)) and not is_condition_given:
         raise InputError(
@@ -120,7 +120,7 @@ def arrange(
         raise InputError(
             f"Subject {sessions.name(of_row[first])} has the same trial number in "
             f"{table.place(first)} and {table.place(second)}. If a column tells their sessions "
-            "apart, pass columns={'condition': 'its name'}. If the numbers restart in each block, "
+            f"apart, pass {_as_condition(log, 'its name')}. If the numbers restart in each block, "
             "pass columns={'trial': ''} to take the rows in order."
         )
     return log, sessions
@@ -133,9 +133,15 @@ def _refuse_other_visits(log: TrialTable, of_row: np.ndarray) -> None:
         if column not in log.roles.values() and texts.groupby(of_row).nunique().max() > 1:
             raise InputError(
                 f"A subject has more than one {column!r}. If learning starts afresh in each, pass "
-                f"columns={{'condition': {column!r}}}. If it carries on, pass "
+                f"{_as_condition(log, column)}. If it carries on, pass "
                 f"columns={{'condition': {log.roles.get('condition', '')!r}}}."
             )
+
+
+def _as_condition(log: TrialTable, column: str) -> str:
+    """The option that parts sessions by this column too."""
+    names = " + ".join(filter(None, [log.roles.get("condition"), column]))
+    return f"columns={{'condition': {names!r}}}"
 
 
 def _are_mixed(log: TrialTable, conditions: np.ndarray, numbers: np.ndarray | None) -> bool:

@@ -128,6 +128,10 @@ def test_a_fault_deep_in_a_large_table_is_placed(tmp_path):
 
 def test_too_little_room_to_unpack_is_refused(tmp_path, monkeypatch):
     WRITERS["all.npz"](tmp_path / "all.npz")
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    room = {str(tmp_path): 10**12}
+    monkeypatch.setattr(shutil, "disk_usage", lambda at: SimpleNamespace(free=room.get(at, 10**6)))
     with pytest.raises(InputError, match="TMPDIR"):
         hpcpm.import_connectomes(tmp_path / "all.npz", edge_order="upper")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", None)  # as in a new process
+    assert "connectivity" in hpcpm.import_connectomes(tmp_path / "all.npz", edge_order="upper")

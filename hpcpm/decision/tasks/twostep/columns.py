@@ -93,6 +93,7 @@ LOG_FORMAT = LogFormat(
     ("choice1", "choice2"),
     prefers_own_names=False,
     may_mix_conditions=False,
+    most_codes={"choice2": 4},
     header_for=_gillan_header,
     mend=lambda table, notes: _with_stages_apart(_with_gillans_misses(table, notes), notes),
 )
