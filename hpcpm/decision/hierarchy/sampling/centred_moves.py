@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpcpm.compiling import compiled
+from hpcpm.compiling import subroutine
 from hpcpm.decision.hierarchy.linalg import factorise, invert, solve
 from hpcpm.decision.hierarchy.sampling.side_by_side import (
     add_into,
@@ -23,7 +23,7 @@ from hpcpm.decision.hierarchy.sampling.state import State, Target, level_of, tra
 LKJ_SHAPE = 2
 
 
-@compiled()
+@subroutine()
 def move_centred(target: Target, state: State, random: np.random.Generator) -> None:
     """Draw the coefficients with the normals integrated out, then the normals, then each SD."""
     levels = (len(state.weights) - target.columns) // len(state.points)
@@ -44,7 +44,7 @@ def move_centred(target: Target, state: State, random: np.random.Generator) -> N
         copy_into(normals, combine(_inverse_upper(change), normals))
 
 
-@compiled()
+@subroutine()
 def _draw_coefficients(
     target: Target, state: State, levels: int, random: np.random.Generator
 ) -> None:
@@ -78,7 +78,7 @@ def _draw_coefficients(
         copy_into(state.weights, vector.reshape(columns, size))
 
 
-@compiled()
+@subroutine()
 def _scatters(target: Target, state: State) -> np.ndarray:
     """(part, column, column + parameter): the design's products with itself and the points.
 
@@ -86,8 +86,10 @@ def _scatters(target: Target, state: State) -> np.ndarray:
     """
     columns, subject_of = target.columns, target.subject_of
     sums = sum_by(state.features[:columns], subject_of)
-    counts = sums[0]  # of the intercept
-    scatters = np.zeros((int(counts.max()) + 1, columns, columns + len(state.points)))
+    counts, most = sums[0], 0  # the intercept's sums count each subject's sessions
+    for count in counts:
+        most = max(most, int(count))
+    scatters = np.zeros((most + 1, columns, columns + len(state.points)))
     for column in range(columns):
         for other in range(scatters.shape[2]):
             values = state.features[other] if other < columns else state.points[other - columns]
@@ -99,7 +101,7 @@ def _scatters(target: Target, state: State) -> np.ndarray:
     return scatters
 
 
-@compiled()
+@subroutine()
 def add_noise(
     vector: np.ndarray, factor: np.ndarray, scale: float, random: np.random.Generator
 ) -> None:
@@ -110,7 +112,7 @@ def add_noise(
             vector[row] += factor[row, column] * normal
 
 
-@compiled()
+@subroutine()
 def _draw_subjects(
     target: Target, state: State, unmixing: np.ndarray, random: np.random.Generator
 ) -> None:
@@ -129,7 +131,7 @@ def _draw_subjects(
     add_into(own, -1.0, combine(transposed(effects), shared))
 
 
-@compiled()
+@subroutine()
 def _covariance_change(
     weights: np.ndarray,
     normals: np.ndarray,
@@ -168,7 +170,7 @@ def _covariance_change(
     return change
 
 
-@compiled()
+@subroutine(allocates=False)
 def log_correlation_prior(weights: np.ndarray, block: int) -> float:
     """What the LKJ prior, with the Jacobians that both kinds of move share, adds to a level's."""
     total = 0.0
@@ -180,7 +182,7 @@ def log_correlation_prior(weights: np.ndarray, block: int) -> float:
     return total
 
 
-@compiled()
+@subroutine()
 def _inverse_upper(matrix: np.ndarray) -> np.ndarray:
     inverse = np.zeros(matrix.shape)
     for column in range(len(matrix)):

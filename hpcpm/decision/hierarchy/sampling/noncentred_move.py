@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from hpcpm.compiling import compiled
+from hpcpm.compiling import subroutine
 from hpcpm.decision.hierarchy.linalg import factorise, invert, solve
 from hpcpm.decision.hierarchy.sampling.centred_moves import add_noise, log_correlation_prior
 from hpcpm.decision.hierarchy.sampling.side_by_side import add_into, combine, copy_into
@@ -21,7 +21,7 @@ _MOST_KEPT = 0.8
 _WALK_LENGTHS = (1.0, 4.0)
 
 
-@compiled()
+@subroutine()
 def move_noncentred(
     target: Target, state: State, terms: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
@@ -55,7 +55,7 @@ def move_noncentred(
     return new_terms
 
 
-@compiled()
+@subroutine()
 def move_without_correlations(
     diagonal: Target, state: State, terms: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
@@ -86,7 +86,7 @@ def move_without_correlations(
     return terms
 
 
-@compiled()
+@subroutine()
 def walk_population(target: Target, state: State, random: np.random.Generator) -> None:
     """A random step of each mean in turn, and of each SD if there are no correlations.
 
@@ -101,8 +101,10 @@ def walk_population(target: Target, state: State, random: np.random.Generator) -
             for session in range(sessions):
                 hessian[row, column] += state.hessians[row, column, session]
     invert(hessian, size, covariance)
+    intercept = np.intp(0)  # for a literal 0, numba would compile `_walk` a second time
     for place in range(size):  # the other means follow, as far as they go with this one
-        _walk(target, state, 0, covariance[place] / math.sqrt(covariance[place, place]), random)
+        step = covariance[place] / math.sqrt(covariance[place, place])
+        _walk(target, state, intercept, step, random)
     for row in range(target.columns, len(state.weights) if target.block == 1 else 0):
         place, step = (row - target.columns) % size, np.zeros(size)
         precision = target.prior_precisions[row, place]
@@ -112,9 +114,13 @@ def walk_population(target: Target, state: State, random: np.random.Generator) -
         _walk(target, state, row, step, random)
 
 
-@compiled()
+@subroutine()
 def _walk(
-    target: Target, state: State, row: int, direction: np.ndarray, random: np.random.Generator
+    target: Target,
+    state: State,
+    row: int | np.intp,
+    direction: np.ndarray,
+    random: np.random.Generator,
 ) -> None:
     """Propose to move one feature's weights by a random multiple of a direction."""
     length = random.uniform(*_WALK_LENGTHS) * (1 if random.random() < 0.5 else -1)
@@ -136,7 +142,7 @@ def _walk(
             state.nll[session] = terms[session, 0]
 
 
-@compiled()
+@subroutine()
 def _newton(
     target: Target, weights: np.ndarray, features: np.ndarray, terms: np.ndarray
 ) -> tuple[bool, np.ndarray, np.ndarray]:
@@ -164,7 +170,7 @@ def _newton(
     return is_definite, hessian, step
 
 
-@compiled()
+@subroutine(allocates=False)
 def _log_posterior(target: Target, weights: np.ndarray, terms: np.ndarray) -> float:
     total, size = 0.0, weights.shape[1]
     for session in range(len(terms)):
@@ -180,7 +186,7 @@ def _log_posterior(target: Target, weights: np.ndarray, terms: np.ndarray) -> fl
     return total
 
 
-@compiled()
+@subroutine(allocates=False)
 def _log_proposal(
     step: np.ndarray, direction: float, factor: np.ndarray, newton: np.ndarray, kept: float
 ) -> float:

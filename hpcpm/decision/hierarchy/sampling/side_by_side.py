@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from hpcpm.compiling import compiled, kernel
+from hpcpm.compiling import subroutine
 
 
-@compiled()
+@subroutine()
 def combine(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """``weights.T @ vectors``, with no work for a weight of zero."""
     combined = np.zeros((weights.shape[1], vectors.shape[1]))
@@ -20,7 +20,7 @@ def combine(weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return combined
 
 
-@compiled()
+@subroutine()
 def sandwich(left: np.ndarray, matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
     """``left.T @ matrix @ right`` for each matrix."""
     size, _, count = matrices.shape
@@ -30,7 +30,7 @@ def sandwich(left: np.ndarray, matrices: np.ndarray, right: np.ndarray) -> np.nd
     return product
 
 
-@kernel()
+@subroutine(allocates=False)
 def copy_into(target: np.ndarray, vectors: np.ndarray) -> None:
     """``target[:] = vectors``, which takes numba seconds to compile."""
     for row in range(vectors.shape[0]):
@@ -38,14 +38,14 @@ def copy_into(target: np.ndarray, vectors: np.ndarray) -> None:
             target[row, each] = vectors[row, each]
 
 
-@kernel()
+@subroutine(allocates=False)
 def add_into(target: np.ndarray, weight: float, vectors: np.ndarray) -> None:
     for row in range(vectors.shape[0]):
         for each in range(vectors.shape[1]):
             target[row, each] += weight * vectors[row, each]
 
 
-@kernel()
+@subroutine(allocates=False)
 def add_dots(totals: np.ndarray, weight: float, left: np.ndarray, right: np.ndarray) -> None:
     """Add each pair of vectors' dot product, times the weight, to its total."""
     for row in range(left.shape[0]):
@@ -53,7 +53,7 @@ def add_dots(totals: np.ndarray, weight: float, left: np.ndarray, right: np.ndar
             totals[each] += weight * left[row, each] * right[row, each]
 
 
-@kernel()
+@subroutine(allocates=False)
 def factorise_plus_identity(matrices: np.ndarray) -> None:
     """Put the Cholesky factor of ``matrix + I`` in each semidefinite matrix's lower triangle."""
     size, _, count = matrices.shape
@@ -70,7 +70,7 @@ def factorise_plus_identity(matrices: np.ndarray) -> None:
                 matrices[row, column, each] /= matrices[column, column, each]
 
 
-@kernel()
+@subroutine(allocates=False)
 def solve_lower(factors: np.ndarray, vectors: np.ndarray) -> None:
     """Multiply each vector by the inverse of its factor."""
     size, count = vectors.shape
@@ -82,7 +82,7 @@ def solve_lower(factors: np.ndarray, vectors: np.ndarray) -> None:
             vectors[row, each] /= factors[row, row, each]
 
 
-@kernel()
+@subroutine(allocates=False)
 def solve_upper(factors: np.ndarray, vectors: np.ndarray) -> None:
     """Multiply each vector by the inverse of its factor's transpose."""
     size, count = vectors.shape
@@ -94,7 +94,7 @@ def solve_upper(factors: np.ndarray, vectors: np.ndarray) -> None:
             vectors[row, each] /= factors[row, row, each]
 
 
-@compiled()
+@subroutine()
 def times_upper(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each vector, multiplied by its factor's transpose."""
     size, count = vectors.shape
@@ -106,7 +106,7 @@ def times_upper(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return products
 
 
-@compiled()
+@subroutine()
 def take(vectors: np.ndarray, places: np.ndarray) -> np.ndarray:
     """``vectors[:, places]``."""
     taken = np.empty((len(vectors), len(places)))
@@ -116,7 +116,7 @@ def take(vectors: np.ndarray, places: np.ndarray) -> np.ndarray:
     return taken
 
 
-@compiled()
+@subroutine()
 def sum_by(vectors: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """The sum of each owner's vectors. Owners are counted from 0, in order."""
     sums = np.zeros((len(vectors), owners[-1] + 1))
@@ -126,7 +126,7 @@ def sum_by(vectors: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return sums
 
 
-@compiled()
+@subroutine()
 def standard_normals(size: int, count: int, random: np.random.Generator) -> np.ndarray:
     normals = np.empty((size, count))
     for row in range(size):

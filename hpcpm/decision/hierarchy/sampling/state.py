@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcpm.compiling import compiled
+from hpcpm.compiling import subroutine
 from hpcpm.decision.compiler.evaluation import Likelihood, evaluate
 
 
@@ -39,7 +39,7 @@ class State(NamedTuple):
     gradients: np.ndarray
 
 
-@compiled()
+@subroutine()
 def level_of(target: Target, state: State, level: int) -> tuple[np.ndarray, np.ndarray]:
     """Views of a level's weights and normals. Level 0 is the sessions', and 1 the subjects'."""
     size = len(state.points)
@@ -47,7 +47,7 @@ def level_of(target: Target, state: State, level: int) -> tuple[np.ndarray, np.n
     return state.weights[first : first + size], state.features[first : first + size]
 
 
-@compiled()
+@subroutine()
 def terms_of(target: Target, points: np.ndarray, derivatives: bool) -> np.ndarray:
     """``evaluate`` at points (parameter, session). A point with no likelihood is impossible."""
     size, count = points.shape
@@ -60,7 +60,7 @@ def terms_of(target: Target, points: np.ndarray, derivatives: bool) -> np.ndarra
     return terms
 
 
-@compiled()
+@subroutine()
 def transposed(matrix: np.ndarray) -> np.ndarray:
     """A contiguous copy, so that each helper is compiled for one layout alone."""
     copy = np.empty((matrix.shape[1], matrix.shape[0]))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hpcpm.compiling import compiled
+from hpcpm.compiling import subroutine
 from hpcpm.decision.hierarchy.sampling.side_by_side import (
     add_dots,
     add_into,
@@ -28,7 +28,7 @@ _WALK_LENGTHS, _PRIOR_LENGTHS = (1.2, 3.6), (0.15, 1.0)
 _T_DEGREES = 4  # of freedom
 
 
-@compiled()
+@subroutine()
 def move_sessions(
     target: Target, state: State, moves: np.ndarray, random: np.random.Generator
 ) -> None:
@@ -42,7 +42,7 @@ def move_sessions(
         _add_where(normals, steps, accepted)
 
 
-@compiled()
+@subroutine()
 def move_subjects(
     target: Target, state: State, moves: np.ndarray, random: np.random.Generator
 ) -> None:
@@ -89,7 +89,7 @@ def move_subjects(
         _add_where(own, own_steps, accepted)
 
 
-@compiled()
+@subroutine()
 def _surrogate_gradients(state: State) -> np.ndarray:
     gradients = state.gradients.copy()
     for row in range(len(gradients)):
@@ -97,7 +97,7 @@ def _surrogate_gradients(state: State) -> np.ndarray:
     return gradients
 
 
-@compiled()
+@subroutine()
 def _sessions_given_subjects(
     state: State, weights: np.ndarray, normals: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +109,7 @@ def _sessions_given_subjects(
     return factors, gradients
 
 
-@compiled()
+@subroutine(allocates=False)
 def _add_prior(hessians: np.ndarray, gradients: np.ndarray, normals: np.ndarray) -> None:
     """Turn a likelihood's terms into the posterior's Cholesky factors and whitened gradients."""
     factorise_plus_identity(hessians)
@@ -117,7 +117,7 @@ def _add_prior(hessians: np.ndarray, gradients: np.ndarray, normals: np.ndarray)
     solve_lower(hessians, gradients)
 
 
-@compiled()
+@subroutine()
 def _modes(factors: np.ndarray, gradients: np.ndarray, normals: np.ndarray) -> np.ndarray:
     modes = normals.copy()
     solve_upper(factors, gradients)
@@ -125,7 +125,7 @@ def _modes(factors: np.ndarray, gradients: np.ndarray, normals: np.ndarray) -> n
     return modes
 
 
-@compiled()
+@subroutine()
 def _propose(
     move: int,
     normals: np.ndarray,
@@ -168,7 +168,7 @@ def _propose(
     return steps, log_ratios
 
 
-@compiled()
+@subroutine()
 def _log_prior_changes(normals: np.ndarray, steps: np.ndarray) -> np.ndarray:
     changes = np.zeros(normals.shape[1])
     add_dots(changes, -1.0, normals, steps)
@@ -176,7 +176,7 @@ def _log_prior_changes(normals: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return changes
 
 
-@compiled()
+@subroutine()
 def _settle(
     target: Target,
     state: State,
@@ -201,7 +201,7 @@ def _settle(
     return accepted
 
 
-@compiled()
+@subroutine(allocates=False)
 def _add_where(vectors: np.ndarray, steps: np.ndarray, accepted: np.ndarray) -> None:
     for row in range(len(vectors)):
         for each in range(len(accepted)):
