@@ -44,7 +44,7 @@ class Scores(NamedTuple):
         factors = np.linalg.cholesky(population.covariances).mT
         state.weights[:] = np.vstack([population.coefficients, *factors])
         sampler.run(state, settling, 0, random, held=True)
-        sweeps = sampler.run(state, scoring, scoring, random, held=True)
+        sweeps = sampler.run(state, scoring, scoring, random, held=True, with_gradients=True)
 
         size, surrogates = len(state.points), state.hessians.T
         deviations = sweeps.points - (others @ population.coefficients).astype(np.float32)

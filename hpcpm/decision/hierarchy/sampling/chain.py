@@ -30,7 +30,7 @@ from hpcpm.decision.hierarchy.sampling.subject_moves import (
 
 #: Sweeps. After each stage the surrogates are made again, and after the last they are frozen.
 WARM_UP = (40, 60, 100)
-# Of the moves of a level that has most of the variance, and of one that may have little.
+# Sessions make fewer moves of their own if their subjects move too.
 _MOVES = np.array([FRESH, WALK, ALONG_PRIOR, FRESH])
 _FEWER_MOVES = np.array([ALONG_PRIOR, FRESH])
 # With more, the population's posterior is near enough to normal that a walk isn't worth its cost.
@@ -45,7 +45,7 @@ class Sweeps(NamedTuple):
     weights: np.ndarray  # (sweep, feature, parameter)
     #: (kept sweep, session, parameter), in single precision.
     points: np.ndarray
-    gradients: np.ndarray
+    gradients: np.ndarray  # the same, or none
     mean_terms: np.ndarray  # (session, term), as `evaluate` fills them
 
 
@@ -109,24 +109,36 @@ class Sampler:
             sds**-2.0,
         )
 
+    @cached_property
+    def _diagonal_target(self) -> Target:
+        return replace(self, full=False)._target
+
     def warmed_up(self, start: Start, random: np.random.Generator, held: bool = False) -> State:
         """A chain that is ready for its first draw. If ``held``, the population is the start's."""
         state = self._first_state(start)
         for count in WARM_UP:
-            sweeps = self.run(state, count, count, random, held)
+            sweeps = self.run(state, count, count, random, held=held)
             points = sweeps.points.mean(axis=0, dtype=float)
             state = state._replace(**_surrogates(Modes(points, sweeps.mean_terms)))
         return state
 
     def run(
-        self, state: State, count: int, kept: int, random: np.random.Generator, held: bool = False
+        self,
+        state: State,
+        count: int,
+        kept: int,
+        random: np.random.Generator,
+        *,
+        held: bool = False,
+        with_gradients: bool = False,
     ) -> Sweeps:
         """Move ``state`` on by ``count`` sweeps, and keep the sessions of ``kept`` of them."""
         size, sessions = state.points.shape
-        points, gradients = (np.empty((kept, sessions, size), np.float32) for _ in range(2))
+        points = np.empty((kept, sessions, size), np.float32)
+        gradients = np.empty((kept if with_gradients else 0, sessions, size), np.float32)
         mean_terms = np.zeros((sessions, 1 + size + size**2))
         sweeps = Sweeps(np.empty((count, *state.weights.shape)), points, gradients, mean_terms)
-        _sweep(self._target, replace(self, full=False)._target, state, held, sweeps, random)
+        _sweep(self._target, self._diagonal_target, state, held, sweeps, random)
         return sweeps
 
     def _first_state(self, start: Start) -> State:
@@ -170,12 +182,11 @@ def _sweep(
     terms = terms_of(target, state.points, False)
     for session in range(sessions):
         state.nll[session] = terms[session, 0]
+    has_repeats = len(target.firsts) < sessions
     for sweep in range(count):
-        if len(target.firsts) < sessions:
-            move_subjects(target, state, _MOVES.copy(), random)
-            move_sessions(target, state, _FEWER_MOVES.copy(), random)
-        else:
-            move_sessions(target, state, _MOVES.copy(), random)
+        if has_repeats:
+            move_subjects(target, state, _MOVES, random)
+        move_sessions(target, state, _FEWER_MOVES if has_repeats else _MOVES, random)
         if not held and len(target.firsts) <= _FEW_SUBJECTS:
             walk_population(target, state, random)
         terms = terms_of(target, state.points, True)
@@ -191,4 +202,5 @@ def _sweep(
             for session in range(sessions):
                 for place in range(size):
                     sweeps.points[draw, session, place] = state.points[place, session]
-                    sweeps.gradients[draw, session, place] = terms[session, 1 + place]
+                    if len(sweeps.gradients):
+                        sweeps.gradients[draw, session, place] = terms[session, 1 + place]

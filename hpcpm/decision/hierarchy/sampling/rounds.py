@@ -23,7 +23,7 @@ FIRST_SWEEPS, MOST_SWEEPS = 800, 20_000
 #: Each chain keeps its sessions' points from this many sweeps, however long it runs.
 KEPT_SWEEPS = 500
 # A round aims past the estimated need, which is noisy, and multiplies the sweeps within limits.
-_MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.2, 1.5, 4
+_MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.2, 1.25, 4
 
 Arrays = dict[str, np.ndarray]
 #: Runs a function of inputs and a block on each block, as an analysis's ``Run.sweep`` does.
@@ -94,7 +94,7 @@ def _run_leg(inputs: tuple[dict[int, Request], dict[tuple[int, int], Arrays]], l
         sampler = Sampler(cohort, Hyperpriors(*end["hyperpriors"]), request.full)
         state = State(*(end[name].copy() for name in State._fields))
     kept = max(1, KEPT_SWEEPS * leg.sweeps // (leg.done + leg.sweeps))
-    sweeps = sampler.run(state, leg.sweeps, kept, random, held)
+    sweeps = sampler.run(state, leg.sweeps, kept, random, held=held)
     return state._asdict() | {
         "hyperpriors": np.array(sampler.hyperpriors),
         "drawn_weights": sweeps.weights,
