@@ -1,3 +1,7 @@
+import signal
+import subprocess
+import sys
+
 import arviz_stats
 import numpy as np
 import pandas as pd
@@ -10,7 +14,7 @@ from benchmarks.twostep_coverage import one_study
 from hpcpm.decision.hierarchy.sampling import rounds
 from hpcpm.decision.hierarchy.sampling.draws import GOALS
 from hpcpm.stats.convergence import effective_draws_and_rhat
-from tests.decision.studies import COIN, SMOOTH, fitted, sampled
+from tests.decision.studies import COIN, ROOT, SMOOTH, fitted, sampled
 from tests.oracles import hierarchy as oracle
 
 
@@ -111,22 +115,30 @@ def test_arviz_reads_the_stored_draws(small, tmp_path):
     assert result["posterior"]["smooth_effect"].sel(term="group").shape[::2] == (2, 2)
 
 
-def test_chains_resume_to_the_same_numbers(small, tmp_path, monkeypatch, capsys):
+KILLED_IN_THE_SECOND_ROUND = """
+import itertools, os, signal, sys
+import hpcpm
+from hpcpm.decision.hierarchy.sampling import draws, rounds
+from tests.decision.studies import SMOOTH
+
+def killing(*arguments, work=rounds.Sampler.run, calls=itertools.count(1), **options):
+    if next(calls) == 2 * 4 + 2:  # each chain's warm-up and first round, and one chain's second
+        os.kill(os.getpid(), signal.SIGKILL)
+    return work(*arguments, **options)
+
+draws.GOALS["sd"], rounds.Sampler.run = 1500, killing
+with hpcpm.connect("local", workers=1):
+    hpcpm.fit_twostep(hpcpm.simulate_trials([9, 11], 80, seed=1), SMOOTH, draws=0, out=sys.argv[1])
+"""
+
+
+def test_a_killed_fit_resumes_to_the_same_numbers(small, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(GOALS, "sd", 1500)
-    whole, work = hpcpm.fit_twostep(small, SMOOTH, draws=0), rounds.Sampler.run
-    calls, stop = [], 2 * 4 + 2  # each chain's warm-up and first round, and one more
-
-    def failing(*arguments):
-        calls.append(1)
-        if len(calls) == stop:
-            raise OSError("The node went down.")
-        return work(*arguments)
-
-    monkeypatch.setattr(rounds.Sampler, "run", failing)
-    with pytest.raises(OSError, match="went down"):
-        hpcpm.fit_twostep(small, SMOOTH, draws=0, out=tmp_path / "fit.zarr")
-    resumed = hpcpm.fit_twostep(small, SMOOTH, draws=0, out=tmp_path / "fit.zarr")
-    assert "Resuming chains-1" in capsys.readouterr().err
+    whole, out = hpcpm.fit_twostep(small, SMOOTH, draws=0), tmp_path / "fit.zarr"
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_SECOND_ROUND, out], cwd=ROOT)
+    assert killed.returncode == -signal.SIGKILL
+    resumed = hpcpm.fit_twostep(small, SMOOTH, draws=0, out=out)
+    assert "Resuming chains-1: 2 of 2" in capsys.readouterr().err
     for group in "posterior", "estimates":
         xr.testing.assert_equal(resumed[group].to_dataset(), whole[group].to_dataset())
 
