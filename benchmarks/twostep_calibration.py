@@ -7,18 +7,20 @@ makes only the tests' own fits, and every fiftieth study checks its p-values aga
 call's. That takes about half a CPU-second for each term. `real` needs HPCPM_TEST_DATA.
 """
 
-import argparse
 import contextlib
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import click
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import special
 
 import hpcpm
+from benchmarks.pages import show_table, write_option
 from benchmarks.twostep_data import onysk
 from hpcpm.decision.model import as_model
 from hpcpm.decision.options import FitSettings
@@ -30,6 +32,14 @@ from hpcpm.stats.pvalues import permutation_p
 LEVEL, SHUFFLES = 0.05, 19
 _SDS = {name: variance**0.5 for name, (_, variance) in as_model("onysk2020").population.items()}
 _AGE_SD = 6
+_DEFAULT, _ROBUST = "Default", "Robust EM"
+_HEADINGS = {
+    "group": "Group",
+    "condition": "Condition",
+    "group:condition": "Both",
+    "age": "Age",
+    "group:age": "Group by age",
+}
 
 
 def in_sds(size: float) -> dict[str, float]:
@@ -41,6 +51,13 @@ class Scenario(NamedTuple):
     effects: dict[str, dict[str, float]]
     age_gap: float = 0
     make: Callable[..., xr.Dataset] = lambda **keywords: hpcpm.simulate_trials(**keywords)
+    is_of_power: bool = False
+    has_random_signs: bool = False
+
+    @property
+    def shuffles(self) -> int:
+        """Two tests' power is compared far more finely if each study has shuffles to spare."""
+        return 59 if self.is_of_power else SHUFFLES
 
 
 def relabelled(seed: int, **_: Any) -> xr.Dataset:
@@ -61,6 +78,16 @@ def uneven(subjects: Any, lengths: tuple[int, int] = (50, 150)) -> Callable[...,
     return make
 
 
+_PLANTED = Scenario(
+    "group * condition + age",
+    {
+        "group": in_sds(-0.5),
+        "condition": in_sds(0.25),
+        "group:condition": in_sds(-0.4),
+        "age": in_sds(0.25 / _AGE_SD),
+    },
+    is_of_power=True,
+)
 SCENARIOS = {
     "null": Scenario("group * condition", {}),
     # One term moves every parameter. Where there is an age gap, the groups' ages differ.
@@ -75,99 +102,117 @@ SCENARIOS = {
     "uneven-few-short": Scenario("group", {}, make=uneven([18, 54])),
     "nearly-even": Scenario("group", {}, make=uneven([34, 38], (115, 150))),
     "one-parameter": Scenario("group", {"group": {"alpha": 1.0}}, make=uneven(72, (150, 150))),
-    "planted": Scenario(
-        "group * condition + age",
-        {
-            "group": in_sds(-0.5),
-            "condition": in_sds(0.25),
-            "group:condition": in_sds(-0.4),
-            "age": in_sds(0.25 / _AGE_SD),
-        },
+    "betas-matter": Scenario(
+        "group", {"group": {name: size for name, size in in_sds(-1.5).items() if "beta" in name}}
     ),
+    "planted": _PLANTED,
+    "planted-mixed": _PLANTED._replace(has_random_signs=True),
 }
 
 
-def score_tests(trials: xr.Dataset, formula: str, seed: int, skipped: set[str]) -> pd.DataFrame:
+def true_effects(scenario: Scenario, seed: int) -> dict[str, dict[str, float]]:
+    if not scenario.has_random_signs:
+        return scenario.effects
+    random = np.random.default_rng(seed)
+    return {
+        term: {name: size * random.choice([-1, 1]) for name, size in sizes.items()}
+        for term, sizes in scenario.effects.items()
+    }
+
+
+def score_tests(
+    trials: xr.Dataset, scenario: Scenario, seed: int, skipped: set[str]
+) -> pd.DataFrame:
     """The default's p-values, without the fit of the whole formula, which they don't use."""
-    plan, model = FitPlan.of(Sessions.of(trials), formula, []), as_model("onysk2020")
+    plan, model = FitPlan.of(Sessions.of(trials), scenario.formula, []), as_model("onysk2020")
     cohort = plan.baseline(plan.sessions.cohort(model))
-    shuffling, tables = Shuffling(plan.tests, FitSettings(seed=seed)), []
+    shuffling, tables = Shuffling.of(plan.tests, FitSettings(seed=seed)), []
     for scheme, term in enumerate(plan.design.names):
         if term not in skipped:
-            baseline = shuffling.baseline(cohort, shuffling.prepare(cohort, scheme))
-            z = shuffling.statistics(baseline, scheme, range(1 + SHUFFLES)).scores[:, 0]
+            baseline, shuffles = shuffling.fit_baseline(cohort, scheme), 1 + scenario.shuffles
+            z = shuffling.statistics(cohort, baseline, scheme, range(shuffles)).scores[:, 0]
             p = permutation_p(z[0], z[1:])
             tables.append(pd.DataFrame({"term": term, "parameter": list(_SDS), "p": p}))
     return pd.concat(tables, ignore_index=True)
 
 
 def one_study(scenario: Scenario, seed: int, routes: Sequence[str], **sizes: Any) -> pd.DataFrame:
-    """For each test: whether each of its p-values rejects, and whether its interval covers."""
-    trials = scenario.make(seed=seed, effects=scenario.effects, age_gap=scenario.age_gap, **sizes)
-    options = {"formula": scenario.formula, "draws": 0, "permutations": SHUFFLES, "seed": seed}
+    """A row for each test: whether it `rejects`, and whether its effect `is_real`."""
+    effects, formula, shuffles = true_effects(scenario, seed), scenario.formula, scenario.shuffles
+    trials = scenario.make(seed=seed, effects=effects, age_gap=scenario.age_gap, **sizes)
+    options = {"formula": formula, "draws": 0, "permutations": shuffles, "seed": seed}
 
     def public(**route: Any) -> dict[str, pd.DataFrame]:
         with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
             return hpcpm.tables(hpcpm.fit_twostep(trials, **route, **options))
 
+    def by_shuffles(table: pd.DataFrame) -> pd.DataFrame:
+        """The chance that 19 of the shuffles, picked at random, are all weaker than the data."""
+        weaker = ((1 - table.p) * (1 + shuffles)).round()
+        return table.assign(
+            rejects=special.comb(weaker, SHUFFLES) / special.comb(shuffles, SHUFFLES)
+        )
+
     tests = {}
     if "sampled" in routes:
         # A term that moves every parameter has no null, and is of interest only for power.
-        moving = {term for term, moved in scenario.effects.items() if len(moved) == len(_SDS)}
-        skipped = set() if scenario is SCENARIOS["planted"] else moving
-        tests["sampled"] = score_tests(trials, scenario.formula, seed, skipped)
+        moving = {term for term, moved in effects.items() if len(moved) == len(_SDS)}
+        skipped = set() if scenario.is_of_power else moving
+        tests[_DEFAULT] = by_shuffles(score_tests(trials, scenario, seed, skipped))
         if seed % 50 == 49:
-            effects = public()["effects"]
-            assert list(effects.p[~effects.term.isin(skipped)]) == list(tests["sampled"].p)
+            whole = public()["effects"]
+            assert list(whole.p[~whole.term.isin(skipped)]) == list(tests[_DEFAULT].p)
     if "robust" in routes:
-        tests["robust"] = public(algorithm="robust")["effects"]
+        robust = public(algorithm="robust")["effects"]
+        tests[_ROBUST] = by_shuffles(robust)
+        tests[f"{_ROBUST}, `p_wald`"] = robust.assign(rejects=robust.p_wald <= LEVEL)
     if "by" in routes:
-        by = public(by=[name for name in ("group", "condition") if name in scenario.formula])
-        tests["by: mixed model"] = by["effects"]
-        if "age" not in scenario.formula:
-            tests["by: t-tests"] = by["t_tests"]
-    table = pd.concat(tests, names=["route"]).reset_index("route")
-    truth = np.array(
-        [
-            scenario.effects.get(t, {}).get(p, 0)
-            for t, p in zip(table.term, table.parameter, strict=True)
-        ]
-    )
-    outcomes = table[["route", "term", "parameter"]].copy()
-    for name in table.columns.intersection(["p", "p_wald", "p_nominal"]):
-        outcomes[name] = (
-            (table[name] <= LEVEL).astype(float).where(table[name].notna() & (truth == 0))
-        )
-    outcomes["power"] = (table.p <= LEVEL).astype(float).where(truth != 0)
-    lower, upper = (table.get(end, table.p * np.nan) for end in ("lower", "upper"))
-    covered = (lower <= truth) & (truth <= upper)
-    return outcomes.assign(covered=covered.astype(float).where(lower.notna()), study=seed)
+        by = public(by=[name for name in ("group", "condition") if name in formula])
+        mixed = by["effects"]
+        tests["`by`, mixed model"] = by_shuffles(mixed)
+        tests["`by`, `p_nominal`"] = mixed.assign(rejects=mixed.p_nominal <= LEVEL)
+        if "age" not in formula and "condition" in formula:
+            tests["`by`, t-tests"] = by_shuffles(by["t_tests"])
+    table = pd.concat(tests, names=["test"]).reset_index("test").astype({"rejects": float})
+    is_real = [row.parameter in effects.get(row.term, {}) for row in table.itertuples()]
+    return table[["test", "term", "parameter", "rejects"]].assign(is_real=is_real, study=seed)
 
 
-def rates(outcomes: pd.DataFrame) -> pd.DataFrame:
-    """Percentages over studies: the mean over parameters, and the worst parameter."""
-    each = 100 * outcomes.drop(columns="study").groupby(["route", "term", "parameter"]).mean()
-    terms = each.groupby(["route", "term"])
-    worst = {"p_worst": terms.p.max(), "covered_worst": terms.covered.min()}
-    if "p_nominal" in each:
-        worst["p_nominal_worst"] = terms.p_nominal.max()
-    return terms.mean().assign(**worst).dropna(axis=1, how="all")
+def false_findings(outcomes: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """For each test and term: the percentage over all parameters, and the worst parameter's."""
+    for test, own in outcomes[~outcomes.is_real].groupby("test", sort=False):
+        each = 100 * own.groupby(["term", "parameter"]).rejects.mean()
+        yield {"Test": test, "Studies": own.study.nunique()} | {
+            _HEADINGS[term]: f"{rates.mean():.1f} ({rates.max():.1f})"
+            for term, rates in each.groupby("term")
+        }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--studies", type=int, default=100)
-    parser.add_argument("--routes", type=lambda text: text.split(","), default=["sampled"])
-    arguments = parser.parse_args()
-    seeds = range(arguments.studies)
+def power(outcomes: pd.DataFrame) -> dict[str, Any]:
+    found = 100 * outcomes.pivot_table("rejects", "study", "test")
+    gains = found[_DEFAULT] - found[_ROBUST]
+    return {
+        "Studies": len(found),
+        **{test: f"{found[test].mean():.1f}" for test in (_DEFAULT, _ROBUST)},
+        "Difference": f"{gains.mean():+.1f} ± {gains.sem():.1f}",
+    }
+
+
+@click.command(help=__doc__)
+@click.argument("scenarios", nargs=-1, type=click.Choice(list(SCENARIOS)))
+@click.option("--studies", default=100)
+@click.option("--routes", default="sampled")
+@write_option
+def main(scenarios: Sequence[str], studies: int, routes: str) -> None:
     with hpcpm.connect("local", workers=1):
-        for name in arguments.scenarios:
-            outcomes = pd.concat(
-                one_study(SCENARIOS[name], seed, arguments.routes) for seed in seeds
-            )
-            print(f"\n{name}: {arguments.studies} studies, % at the 5% level")
-            print(rates(outcomes).round(1).to_string(na_rep=""), flush=True)
+        for name in scenarios or SCENARIOS:
+            scenario, key = SCENARIOS[name], {"Scenario": f"`{name}`"}
+            taken = ["sampled", "robust"] if scenario.is_of_power else routes.split(",")
+            outcomes = pd.concat(one_study(scenario, seed, taken) for seed in range(studies))
+            if scenario.is_of_power:
+                show_table("twostep-power", [key | power(outcomes)])
+            else:
+                show_table("twostep-tests", [key | row for row in false_findings(outcomes)], keys=2)
 
 
 if __name__ == "__main__":

@@ -269,12 +269,12 @@ def _power_block(inputs: tuple[list[PlannedStudy], FitSettings], block: SpanBloc
         study = plan.simulate(generator(settings.seed, "power", *index))
         tests = FormulaTests(build_design(study.table, (tuple(sorted(term)) for term in terms)))
         cohort = replace(study.cohort(plan.model), bounds=tests.design.bounds)
-        shuffling = Shuffling(tests, settings, index)
-        prepare = functools.cache(functools.partial(shuffling.prepare, cohort))
+        shuffling = Shuffling.of(tests, settings, *index)
+        fit_baseline = functools.cache(functools.partial(shuffling.fit_baseline, cohort))
         for term, effect in plan.effects.items():
             scheme = terms.index(frozenset(term.split(":")))
-            baseline = shuffling.baseline(cohort, prepare(shuffling.prepared_as(scheme)))
-            null = shuffling.statistics(baseline, scheme, range(1 + _SHUFFLES))
+            baseline = fit_baseline(shuffling.baseline_of(scheme))
+            null = shuffling.statistics(cohort, baseline, scheme, range(1 + _SHUFFLES))
             scores += [null.scores[:, 0, plan.model.place_of(parameter)] for parameter in effect]
             converged += [null.converged[:, 0]] * len(effect)
     shape = len(block.span), -1, 1 + _SHUFFLES  # the second axis is the effect

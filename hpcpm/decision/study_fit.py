@@ -241,7 +241,7 @@ class StudyFit:
         if not (plan.tests and plan.schemes and last):
             return []
         baselines = [plan.baseline(cohort) for cohort in self.cohorts]
-        shuffling = Shuffling(plan.tests, self.settings)
+        shuffling = Shuffling.of(plan.tests, self.settings)
         if run.earlier is None or "null" not in run.earlier:
             return permute(run, shuffling, baselines, range(last + 1))
         further = range(run.earlier["null"].sizes["shuffle"] + 1, last + 1)

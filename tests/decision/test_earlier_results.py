@@ -122,9 +122,9 @@ def test_more_permutations_extend_a_fit_by_the_new_shuffles(
 
     shuffled, statistics = set(), Shuffling.statistics
 
-    def watched(shuffling, baseline, scheme, shuffles):
+    def watched(shuffling, cohort, baseline, scheme, shuffles):
         shuffled.update(shuffles)
-        return statistics(shuffling, baseline, scheme, shuffles)
+        return statistics(shuffling, cohort, baseline, scheme, shuffles)
 
     monkeypatch.setattr(Shuffling, "statistics", watched)
     monkeypatch.setattr(em, "_MOST_ITERATIONS", 5)  # so that some refits don't converge

@@ -50,10 +50,11 @@ def test_p_holds_its_level_where_the_textbook_p_does_not():
     sizes = {"subjects": [14, 16], "trials": 100}
     scenario, routes = SCENARIOS["age-matters"], ["robust", "by"]
     studies = pd.concat(one_study(scenario, seed, routes, **sizes) for seed in range(20))
-    rates = studies.query("term != 'age'").groupby("route")[["p", "p_nominal", "covered"]].mean()
-    assert rates.p.between(0.015, 0.09).all()  # three standard errors, for 300 tests
-    assert rates.p_nominal["by: mixed model"] > 0.2
-    assert rates.covered["robust"] > 0.9
+    rates = studies[~studies.is_real].groupby("test").rejects.mean()
+    # Three standard errors, for 300 tests.
+    assert rates[["Robust EM", "`by`, mixed model"]].between(0.015, 0.09).all()
+    assert rates["`by`, `p_nominal`"] > 0.2
+    assert rates["Robust EM, `p_wald`"] < 0.1  # which is how often its interval misses
 
 
 def test_model_based_control_rises_with_age(nussenbaum_trials):
@@ -192,9 +193,9 @@ def test_a_main_effect_does_not_narrow_its_interactions_null(effect, other):
     trials["sex"] = "session", np.arange(320) // 2 % 2
     study = FitPlan.of(Sessions.of(trials), None, ["group", other])
     cohort = study.sessions.cohort(SMOOTH)
-    baseline = BaselineFit(cohort, fit_robust(cohort, False), False)
-    shuffling = shuffle_blocks.Shuffling(study.tests, FitSettings("robust"))
-    null = shuffling.statistics(baseline, study.tests.scheme_of[-1], range(1, 61))
+    shuffling = shuffle_blocks.Shuffling.of(study.tests, FitSettings("robust"))
+    baseline = shuffling.fit_baseline(cohort, 0)
+    null = shuffling.statistics(cohort, baseline, study.tests.scheme_of[-1], range(1, 61))
     spread = np.sqrt((null.scores[:, -1, 0] ** 2).mean())
     assert spread > 1.5  # the inverse of the estimates' reliability, which is about a half
 
@@ -268,8 +269,8 @@ def test_shuffles_resume_and_do_not_depend_on_their_blocks(
             raise OSError("The node went down.")
         return work(*arguments)
 
-    monkeypatch.setattr(shuffle_blocks, "_REFITS_IN_A_BLOCK", 120)
-    monkeypatch.setattr(shuffle_blocks, "_SCORES_IN_A_BLOCK", 120)
+    monkeypatch.setattr(shuffle_blocks._ByRefits, "block_size", 120)
+    monkeypatch.setattr(shuffle_blocks._ByScores, "block_size", 120)
     monkeypatch.setattr(shuffle_blocks, "_FEWEST_SHUFFLES", 1)
     monkeypatch.setattr(shuffle_blocks.Shuffling, "statistics", failing)
     with pytest.raises(OSError, match="went down"):

@@ -32,7 +32,7 @@ def test_shorter_sessions_in_one_group_are_no_effect():
         laplace = fitted(trials, **options)["effects"]
     assert abs(laplace.estimate / laplace.se).max() > 3.3
     plan = SCENARIOS["uneven"]._replace(make=lambda **_: trials)
-    assert not one_study(plan, 0, ["sampled"]).query("parameter == 'alpha'").p.any()
+    assert not one_study(plan, 0, ["sampled"]).query("parameter == 'alpha'").rejects.any()
 
 
 def test_p_holds_its_level_with_a_confound_and_uneven_sessions():
@@ -42,7 +42,7 @@ def test_p_holds_its_level_with_a_confound_and_uneven_sessions():
     )
     studies = pd.concat(one_study(scenario, seed, ["sampled"], trials=75) for seed in range(50))
     assert set(studies.term) == {"group"}
-    assert 0.01 < studies.p.mean() < 0.09  # three standard errors, for 250 tests
+    assert 0.01 < studies.rejects.mean() < 0.09  # three standard errors, for 250 tests
 
 
 def test_by_refuses_levels_that_differ_in_their_trials_and_its_advice_works():
