@@ -104,13 +104,14 @@ def quick_p(name, seed, **changes):
 
 
 def plans_in_memory(keywords):
-    """Each arm's plan, for one sample of complete connectomes."""
+    """Each arm's plan, for one sample."""
     planner, plans = Planner(Options(**dict(hpcpm.cpm.call.parse(keywords)))), {}
     for arm, (plan,) in planner.arms.items():
         connectomes = []
         for name, edges in zip(planner.parts[arm.connectome], plan.connectomes, strict=True):
             values = planner.connectomes.data[name]["connectivity"].values[plan.sample.subjects]
-            slab = make_slab(np.arange(values.shape[1]), values.T.copy(), plan.variant.ranked)
+            positions, ranked = np.arange(values.shape[1]), plan.variant.ranked
+            slab = make_slab(positions, values.T.copy(), ranked, edges.has_gaps)
             connectomes.append(edges._replace(slabs=[slab]))
         plans[arm] = replace(plan, connectomes=tuple(connectomes))
     return plans
