@@ -75,7 +75,7 @@ VARIANTS = {
     "filled, sparsity and ridge": {"missing": "mean", "sparsity": 0.1, "model": "ridge"},
     "confounds": {"confounds": True},
     "confounds and sparsity": {"confounds": True, "sparsity": 0.1},
-    "confounds and ridge": {"confounds": True, "model": "ridge"},
+    "confounds and ridge": {"confounds": True, "model": "ridge", "threshold": 0.95, "folds": 2},
     "confounds and two slopes": {"confounds": True, "model": "two_slopes"},
 }
 

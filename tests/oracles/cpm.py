@@ -55,6 +55,26 @@ def partial_spearman(predicted, observed, covariates):
     return stats.pearsonr(*left).statistic
 
 
+def ridge_at_each(penalties, x, y, covariates, rows):
+    """Everyone's predictions (subject, penalty) from these rows, and what they are of."""
+    if covariates is not None:
+        x, y = (
+            v - LinearRegression().fit(covariates[rows], v[rows]).predict(covariates)
+            for v in (x, y)
+        )
+    targets = np.tile(y[rows, None], len(penalties))
+    return Ridge(penalties, solver="svd").fit(x[rows], targets).predict(x), y
+
+
+def best_penalty(x, y, covariates, penalties):
+    """The covariates and the ridge are both refitted for each subject left out."""
+    errors = 0
+    for left_out in range(len(y)):
+        predicted, own = ridge_at_each(penalties, x, y, covariates, np.arange(len(y)) != left_out)
+        errors += (predicted[left_out] - own[left_out]) ** 2
+    return penalties[np.argmin(errors)]
+
+
 @dataclass
 class Fit:
     positive: np.ndarray
@@ -119,7 +139,12 @@ class Cpm:
             model = LogisticRegression(solver="newton-cholesky", tol=1e-12)
             return model.fit(scaled[training], outcome[training]).predict_proba(scaled)[:, 1]
         if self.model == "ridge":
-            model = RidgeCV(np.logspace(-1, 6, 15))
+            model = RidgeCV(penalties := np.logspace(-1, 6, 15))
+            if self.confounds is not None:
+                confounds = self.confounds[training]
+                model = Ridge(
+                    best_penalty(scaled[training], outcome[training], confounds, penalties)
+                )
             return model.fit(scaled[training], outcome[training]).predict(scaled)
         design = sm.add_constant(predictors)
         return design @ sm.OLS(outcome[training], design[training]).fit().params
@@ -176,24 +201,10 @@ class KernelRidge(Cpm):
     def fit(self, outcome, training):
         features, penalties = self.features(training), np.logspace(3, -4, 15)
         covariates = self.confounds(training) if callable(self.confounds) else self.confounds
-
-        def each_penalty(rows):
-            """Everyone's predictions (subject, penalty), and what they are of."""
-            x, y = features, outcome
-            if covariates is not None:
-                x, y = (
-                    v - LinearRegression().fit(covariates[rows], v[rows]).predict(covariates)
-                    for v in (x, y)
-                )
-            targets = np.tile(y[rows, None], len(penalties))
-            return Ridge(penalties, solver="svd").fit(x[rows], targets).predict(x), y
-
-        errors = 0
-        for left_out in np.flatnonzero(training):
-            predicted, y = each_penalty(training & (np.arange(len(outcome)) != left_out))
-            errors += (predicted[left_out] - y[left_out]) ** 2
-        predicted, y = each_penalty(training)
-        predicted = predicted[:, np.argmin(errors)]
+        known = None if covariates is None else covariates[training]
+        penalty = best_penalty(features[training], outcome[training], known, penalties)
+        predicted, y = ridge_at_each(penalties, features, outcome, covariates, training)
+        predicted = predicted[:, penalties == penalty].ravel()
         if self.binary:
             rate, departures = outcome[training].mean(), predicted - y[training].mean()
             predicted, y = (

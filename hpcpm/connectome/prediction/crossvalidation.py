@@ -307,7 +307,9 @@ class PredictionProblem:
         learner, binary = self.learner, self.variant.is_binary
         for where, values, negative in self._predictors(strengths, codes, training):
             predictors = self.confounds.remove(values, training)
-            data = FoldData(predictors, negative, outcomes[where[0]], training, binary)
+            data = FoldData(
+                predictors, negative, outcomes[where[0]], training, binary, self.confounds
+            )
             yield where, learner.fit(data), predictors
 
     def _predictors(

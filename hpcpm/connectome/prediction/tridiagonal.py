@@ -1,51 +1,256 @@
-"""Householder's reduction of a symmetric matrix, by SciPy's LAPACK.
+"""Z' inv(G + shift I) Z for many shifts, from one reduction of G to tridiagonal form.
 
-``scipy.linalg.lapack`` would hold the GIL, and local workers are threads. ctypes lets it go.
+LAPACK has Householder's reduction, but takes twice as long on a few hundred rows. SciPy would also
+hold the GIL while it ran, and local workers are threads.
 """
 
-import ctypes
-import functools
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
+from llvmlite import ir
+from numba import types
 
-# LAPACK's work space is this many rows, and a square for the reflections of a block.
-_BLOCK = 65
+from hpcpm.compiling import cgutils, kernel
+from hpcpm.connectome.screening.simd import (
+    INDEX,
+    aligned_zeros,
+    arguments,
+    intrinsic,
+    padded,
+    pick,
+    repeated,
+)
 
-
-@functools.cache
-def _routine(name: str, arguments: int) -> Callable[..., None]:
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
-
-
-def _lapack(name: str, *arguments: np.ndarray | bytes | int) -> None:
-    """Only an illegal argument makes these routines fail."""
-    pointers = [
-        value.ctypes.data
-        if isinstance(value, np.ndarray)
-        else ctypes.byref(ctypes.c_int(value))
-        if isinstance(value, int)
-        else value
-        for value in arguments
-    ]
-    _routine(name, len(pointers) + 1)(*pointers, ctypes.byref(status := ctypes.c_int()))
-    assert not status.value
+# Vectors of so many columns of G, or of Z, stay in registers while they serve a group of rows.
+_BAND, _STRIP, _GROUP = 16, 32, 4
+# A row with a smaller sum of squares is reduced already, and reflecting it could underflow.
+_NEGLIGIBLE = 1e-40
 
 
-def tridiagonalise(matrix: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With ``matrix`` = Q T Q', turn ``rows`` into Q' ``rows``. ``matrix`` is spoiled.
+class ShiftedInverses:
+    """H = Z' inv(G + shift I) Z, in the precision of Z. G is symmetric, and ``shifts`` positive.
 
-    Returns T's diagonal, and the entry to the left of each, which for the first is 0.
+    With G = Q T Q' and T tridiagonal, it keeps T and Q'Z, which give H in a few steps for each row.
     """
-    size, width = rows.shape
-    assert matrix.shape == (size, size)
-    assert all(a.dtype == float and a.flags.c_contiguous for a in (matrix, rows))
-    diagonal, beside, factors = np.zeros((3, size))
-    work = np.empty(_BLOCK * (max(size, width) + _BLOCK))
-    _lapack("dsytrd", b"L", size, matrix, size, diagonal, beside[1:], factors, work, len(work))
-    # LAPACK sees the transpose, and so multiplies from the right.
-    sides = b"R", b"L", b"N"
-    _lapack("dormtr", *sides, width, size, matrix, size, factors, rows, width, work, len(work))
-    return diagonal, beside
+
+    def __init__(self, gram: np.ndarray, rows: np.ndarray, shifts: np.ndarray) -> None:
+        (size, self._columns), dtype = rows.shape, rows.dtype
+        width = padded(size, _BAND)
+        reflections, vectors = (aligned_zeros((count, width), dtype) for count in (width, 5))
+        reflections[:size, :size] = gram
+        self._diagonal, self._beside = np.zeros((2, size))
+        _reduce(reflections, vectors, self._diagonal, self._beside)
+        _combine(reflections, combined := reflections.copy())
+        self._turned = aligned_zeros((size, padded(self._columns, _STRIP)), dtype)
+        _turn(rows, reflections, combined, aligned_zeros((size, _STRIP), dtype), self._turned)
+        self._shifts, self._pivots = shifts, self._pivots_at(shifts)
+
+    def _pivots_at(self, shifts: np.ndarray) -> np.ndarray:
+        """(row, shift): D in T + shift I = L D L'."""
+        pivots = np.empty((len(self._diagonal), len(shifts)))
+        _factorise(self._diagonal, self._beside, shifts, pivots)
+        return pivots
+
+    def eigenvalue_bounds(self) -> tuple[float, float]:
+        """G's eigenvalues lie between these. The first is one of the shifts, or 0."""
+        is_below = self._pivots_at(-self._shifts).min(axis=0) > 0
+        highest = self._diagonal.max() + 2 * np.abs(self._beside).max()
+        return self._shifts.max(where=is_below, initial=0), highest
+
+    def diagonals(self) -> np.ndarray:
+        """(shift, column)"""
+        shape = 2, len(self._shifts), self._turned.shape[1]
+        sums, eliminated = aligned_zeros(shape, self._turned.dtype)
+        _add_squares(self._beside, self._pivots, self._turned, eliminated, sums)
+        return sums[:, : self._columns].astype(float)
+
+    def times(self, values: np.ndarray, some: slice = slice(None)) -> np.ndarray:
+        """(shift, column): H ``values``, for some of the shifts."""
+        turned, pivots = self._turned[:, : self._columns], self._pivots[:, some].copy()
+        solved = np.empty(pivots.shape)
+        _solve(self._beside, pivots, turned @ values.astype(turned.dtype), solved)
+        return (solved.astype(turned.dtype).T @ turned).astype(float)
+
+
+@kernel(reorder_sums=True)
+def _reduce(
+    matrix: np.ndarray, vectors: np.ndarray, diagonal: np.ndarray, beside: np.ndarray
+) -> None:
+    """From the last row up, leaving in each row the u of its reflection I - uu'.
+
+    A reflection v takes vw' + wv' from the matrix, where w follows from the product with v.
+    That waits for the next step, so that one pass does it and multiplies by the next reflection.
+    """
+    u, v, w, product, by_row = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
+    for step in range(len(diagonal) - 1, -1, -1):
+        row, own_v, own_w, squares = matrix[step], v[step], w[step], 0.0
+        diagonal[step] = row[step] - 2 * own_v * own_w
+        row[step:] = u[step] = v[step] = w[step] = 0
+        for column in range(step):
+            row[column] -= own_v * w[column] + own_w * v[column]
+            squares += np.float64(row[column]) ** 2
+        scale = 0.0
+        if squares > _NEGLIGIBLE:
+            beside[step] = -np.copysign(np.sqrt(squares), row[step - 1])
+            scale = 1 / np.sqrt(squares - beside[step] * row[step - 1])
+            row[step - 1] -= beside[step]
+        for column in range(step):
+            u[column] = row[column] = scale * row[column]
+        # Only the squares on and below the diagonal are kept. Those below stand for their mirror
+        # images too, so a band of rows starts its own products and adds to those of earlier bands.
+        for band in range(0, step, _BAND):
+            for first in range(band, min(band + _BAND, step), _GROUP):
+                _update_and_multiply(matrix, first, band + _BAND, u, v, w, product, by_row)
+            for lane in range(_BAND):
+                product[np.uintp(band + lane)] = by_row[np.uintp(band + lane)]
+        along = 0.0
+        for column in range(step):
+            along += product[column] * u[column]
+        for column in range(step):
+            v[column], w[column] = u[column], product[column] - along / 2 * u[column]
+
+
+@intrinsic
+def _update_and_multiply(
+    _: Any, matrix: Any, first: Any, stop: Any, u: Any, v: Any, w: Any, by_column: Any, by_row: Any
+) -> Any:
+    """For M = ``matrix[rows, :stop]``, with the group of rows from ``first``:
+
+    ``M -= vw' + wv'``, and then ``by_column += u[rows] M`` and ``by_row[rows] = M u``.
+    """
+
+    def generate(context: Any, builder: Any, *given: Any) -> None:
+        matrix, first, stop, u, v, w, by_column, by_row = arguments(context, builder, *given)
+        kind = ir.VectorType(matrix.element, _BAND)
+        rows = [builder.add(first, INDEX(place)) for place in range(_GROUP)]
+        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
+        owns = [[repeated(builder, x.item(row), kind) for x in (u, v, w)] for row in rows]
+        with cgutils.for_range_slice(builder, INDEX(0), stop, INDEX(_BAND)) as (column, _):
+            us, vs, ws, totals = (x.load(_BAND, column) for x in (u, v, w, by_column))
+            loaded = [matrix.load(_BAND, row, column) for row in rows]
+            for row, values, (own_u, own_v, own_w), total in zip(
+                rows, loaded, owns, sums, strict=True
+            ):
+                values = _plus(builder, values, own_v, builder.fneg(ws))
+                values = _plus(builder, values, own_w, builder.fneg(vs))
+                matrix.store(values, row, column)
+                totals = _plus(builder, totals, own_u, values)
+                builder.store(_plus(builder, builder.load(total), us, values), total)
+            by_column.store(totals, column)
+        for row, total in zip(rows, map(builder.load, sums), strict=True):
+            while half := total.type.count // 2:
+                total = builder.fadd(
+                    *(pick(builder, total, range(at, at + half)) for at in (0, half))
+                )
+            by_row.store(total, row)
+
+    return types.none(matrix, types.intp, types.intp, u, v, w, by_column, by_row), generate
+
+
+@kernel(reorder_sums=True)
+def _combine(reflections: np.ndarray, combined: np.ndarray) -> None:
+    """Turn a copy of each group U into Y, such that I - U'Y is its reflections, the last first."""
+    for place in range(len(reflections) - 1, -1, -1):
+        own, row, stop = reflections[place], combined[place], (place // _GROUP + 1) * _GROUP
+        for earlier in range(place + 1, stop):
+            other, other_row, overlap = reflections[earlier], combined[earlier], own.dtype.type(0)
+            for column in range(place):
+                overlap += own[column] * other[column]
+            for column in range(stop):
+                row[column] -= overlap * other_row[column]
+
+
+@kernel()
+def _turn(
+    rows: np.ndarray,
+    reflections: np.ndarray,
+    combined: np.ndarray,
+    strip: np.ndarray,
+    turned: np.ndarray,
+) -> None:
+    """``turned`` = Q' ``rows``. A strip of columns stays in the cache for all the reflections."""
+    size = len(rows)
+    for start in range(0, rows.shape[1], _STRIP):
+        for row in range(size):
+            part = rows[row, start : start + _STRIP]
+            for lane in range(len(part)):
+                strip[row, lane] = part[lane]
+        for first in range((size - 1) // _GROUP * _GROUP, -1, -_GROUP):
+            _reflect(strip, reflections, combined, first, min(first + _GROUP, size))
+        for row in range(size):
+            part = turned[row, start:]
+            for lane in range(_STRIP):
+                part[lane] = strip[row, lane]
+
+
+@intrinsic
+def _reflect(_: Any, strip: Any, reflections: Any, combined: Any, first: Any, stop: Any) -> Any:
+    """``strip[:stop] -= U'Y strip[:stop]``, for the group of reflections from ``first``."""
+    bits = strip.dtype.bitwidth
+
+    def generate(context: Any, builder: Any, *given: Any) -> None:
+        strip, reflections, combined, first, stop = arguments(context, builder, *given)
+        two_registers = 1024 if "+avx512f" in context.codegen().magic_tuple()[2] else 512
+        kind = ir.VectorType(strip.element, lanes := two_registers // bits)
+        group = [builder.add(first, INDEX(place)) for place in range(_GROUP)]
+        for start in range(0, _STRIP, lanes):
+            sums = {own: cgutils.alloca_once_value(builder, kind(None)) for own in group}
+            with cgutils.for_range(builder, stop) as row:
+                values = strip.load(lanes, row.index, start)
+                for own, total in sums.items():
+                    weight = repeated(builder, combined.item(own, row.index), kind)
+                    builder.store(_plus(builder, builder.load(total), weight, values), total)
+            with cgutils.for_range(builder, stop) as row:
+                values = strip.load(lanes, row.index, start)
+                for own, total in sums.items():
+                    weight = repeated(builder, reflections.item(own, row.index), kind)
+                    values = _plus(builder, values, weight, builder.fneg(builder.load(total)))
+                strip.store(values, row.index, start)
+
+    return types.none(strip, reflections, combined, types.intp, types.intp), generate
+
+
+def _plus(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    """``total + left * right``, as one instruction."""
+    return builder.fadd(total, builder.fmul(left, right, flags=["contract"]), flags=["contract"])
+
+
+@kernel()
+def _factorise(
+    diagonal: np.ndarray, beside: np.ndarray, shifts: np.ndarray, pivots: np.ndarray
+) -> None:
+    for step in range(len(diagonal)):
+        for place, shift in enumerate(shifts):
+            taken = beside[step] ** 2 / pivots[step - 1, place] if step else 0.0
+            pivots[step, place] = diagonal[step] + shift - taken
+
+
+@kernel()
+def _solve(beside: np.ndarray, pivots: np.ndarray, values: np.ndarray, solved: np.ndarray) -> None:
+    steps, shifts = solved.shape
+    for step in range(steps):
+        for place in range(shifts):
+            taken = beside[step] * solved[step - 1, place] if step else 0.0
+            solved[step, place] = (values[step] - taken) / pivots[step, place]
+    for step in range(steps - 2, -1, -1):
+        for place in range(shifts):
+            solved[step, place] -= beside[step + 1] / pivots[step, place] * solved[step + 1, place]
+
+
+@kernel(reorder_sums=True)
+def _add_squares(
+    beside: np.ndarray,
+    pivots: np.ndarray,
+    rows: np.ndarray,
+    eliminated: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """For each shift, the sum over the rows of inv(L) ``rows``, squared and divided by D."""
+    for place in range(len(sums)):
+        last, total = eliminated[place], sums[place]
+        for step in range(len(rows)):
+            row, weight = rows[step], rows.dtype.type(1 / pivots[step, place])
+            factor = rows.dtype.type(beside[step] / pivots[step - 1, place])  # 0 for the first
+            for column in range(len(row)):
+                last[column] = value = row[column] - factor * last[column]
+                total[column] += weight * value * value

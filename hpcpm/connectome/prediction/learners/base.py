@@ -7,6 +7,10 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from hpcpm.connectome.prediction.networks import NETWORKS
+from hpcpm.stats.covariates import Covariates
+
+# What rounding leaves of a leverage of 1.
+_NOTHING_LEFT = 1e-9
 
 
 class FoldData(NamedTuple):
@@ -22,6 +26,7 @@ class FoldData(NamedTuple):
     outcomes: np.ndarray  # (column, subject), or (subject,) with "edges"
     training: np.ndarray  # (subject,) bool
     binary: bool
+    confounds: Covariates
 
 
 class LinearModel(NamedTuple):
@@ -49,6 +54,11 @@ class KernelFold(NamedTuple):
     test: np.ndarray  # positions
     basis: np.ndarray  # (row, subject): orthonormal in training, and 0 for the test subjects
     basis_in_test: np.ndarray  # (row, test subject): the same functions of their confounds
+
+
+def can_be_left_out(basis: np.ndarray) -> np.ndarray:
+    """Not a subject who alone has some level of a confound, of whom the others can say nothing."""
+    return np.sum(basis**2, axis=0) < 1 - _NOTHING_LEFT
 
 
 class Learner:
