@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,9 +18,10 @@ from hpcpm.console import progress
 from hpcpm.errors import InputError
 from hpcpm.options import Estimate, read_as
 from hpcpm.readers.files import Encoding, Faults, Paths, each, unchanged
+from hpcpm.readers.fmri.motion_tables import MOTION_TABLE, mean_displacement, tables_beside
 from hpcpm.readers.matrices import sources
 from hpcpm.readers.matrices.atlases import node_variables
-from hpcpm.readers.matrices.bids import MOTION_TABLE, Entities, mean_displacement, tables_beside
+from hpcpm.readers.matrices.bids import Entities
 from hpcpm.readers.matrices.checks import Connectome, EdgeReader, Edges
 from hpcpm.readers.matrices.layouts import MATRIX_ENDINGS, MATRIX_LAYOUTS, PLAIN, choose_files
 from hpcpm.readers.matrices.r_or_z import Measure
@@ -156,7 +156,7 @@ class _MatrixImport(ConnectomeImport):
             self.source = source = self._find()
             if self.table is None and source.scores is not None:
                 dialect = Dialect.of(options)
-                self.table = replace(read_table(source.scores, (), dialect), name="all_behav")
+                self.table = read_table(source.scores, (), dialect, name="all_behav")
                 dialect.refuse_unknown_columns(self.table)
             self.enrol(source.ids, source.labels, source.files)
             tables = tables_beside(source.files, MOTION_TABLE)

@@ -25,17 +25,17 @@ from hpcpm.errors import InputError
 from hpcpm.options import Count, Estimate, read_as
 from hpcpm.readers.files import Encoding, Faults, Paths, each, unchanged
 from hpcpm.readers.fmri import parcel_signals, scans
+from hpcpm.readers.fmri.motion_tables import (
+    MOTION_TABLE,
+    OUTLIERS,
+    read_displacement,
+    tables_beside,
+)
 from hpcpm.readers.fmri.parcel_signals import Recipe
 from hpcpm.readers.fmri.scans import Scan
 from hpcpm.readers.ids import ids_in_names
 from hpcpm.readers.matrices.atlases import node_variables
-from hpcpm.readers.matrices.bids import (
-    MOTION_TABLE,
-    OUTLIERS,
-    Entities,
-    read_displacement,
-    tables_beside,
-)
+from hpcpm.readers.matrices.bids import Entities
 from hpcpm.readers.matrices.checks import Edges
 from hpcpm.readers.matrices.layouts import choose_files
 from hpcpm.readers.tabular.subjects import Missing, Visit
@@ -44,7 +44,7 @@ from hpcpm.store.folders import hidden_beside, locked
 from hpcpm.store.reading import StorePath, absolute
 from hpcpm.store.results import PassingStore
 
-# In mm, as in the eating-disorders CPM study, whose denoising is our default.
+# In mm, as in Chen et al. (2023), whose denoising is our default.
 _USUAL_SMOOTHING = 6.0
 _SECONDS_PER_TASK, _SECONDS_PER_VOXEL, _IMAGE_BYTES = 0.02, 3e-8, 400 * 2**20
 
@@ -120,7 +120,7 @@ def import_timeseries(
     denoise
         Remove confounds and filter. By default, for fMRIPrep's images only.
     filter_last
-        Regress and then filter, as the eating-disorders CPM study did, and not both together.
+        Regress and then filter, as Chen et al. (2023) did, and not both together.
     smoothing
         The FWHM in mm, for images. By default 6 if denoising, and otherwise 0.
     band

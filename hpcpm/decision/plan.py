@@ -11,13 +11,8 @@ from hpcpm.decision.hierarchy.formula_tests import FormulaTests
 from hpcpm.decision.hierarchy.population import Cohort
 from hpcpm.decision.sessions import Sessions
 from hpcpm.errors import InputError, listing
-from hpcpm.phenotypes.formulas import (
-    build_design,
-    complete_column,
-    design_terms,
-    in_any_case,
-    level_name,
-)
+from hpcpm.phenotypes.designs import build_design, design_terms
+from hpcpm.phenotypes.formulas import complete_column, in_any_case, level_name
 from hpcpm.stats.design import Design
 
 FEWEST_SUBJECTS = 3

@@ -34,7 +34,7 @@ from hpcpm.decision.task import GivenTask, about_environment, usual_models
 from hpcpm.engine.analysis import Analysis, Rehearsal, Run, analysis
 from hpcpm.errors import InputError
 from hpcpm.options import Count, Distinct, Estimate, OneOrMore, Seed, read_as
-from hpcpm.phenotypes.formulas import build_design
+from hpcpm.phenotypes.designs import build_design
 from hpcpm.stats.streams import generator
 from hpcpm.store.frames import as_tree, long_table
 from hpcpm.store.reading import Result, StorePath

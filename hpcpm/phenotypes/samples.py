@@ -12,17 +12,10 @@ import xarray as xr
 from hpcpm.calls import Options
 from hpcpm.errors import InputError, listing
 from hpcpm.options import Formerly
+from hpcpm.phenotypes.covariate_terms import check_covariates, covariate_terms, covariates_of
 from hpcpm.phenotypes.curves import default_curves, traits_of, with_sites_as_categories
 from hpcpm.phenotypes.derived import expressions_behind
-from hpcpm.phenotypes.formulas import (
-    Factor,
-    Term,
-    check_covariates,
-    column_named,
-    column_of,
-    covariate_terms,
-    covariates_of,
-)
+from hpcpm.phenotypes.formulas import Factor, Term, column_named, column_of
 from hpcpm.phenotypes.grouping import AUTO, family_codes, find_families, find_sites
 from hpcpm.stats.covariates import Covariates
 from hpcpm.stats.null_model import NullModel, as_many_cases, fit_null_model

@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import subspace_angles
 
 import hpcpm
-from hpcpm.phenotypes.formulas import covariate_terms, covariates_of
+from hpcpm.phenotypes.covariate_terms import covariate_terms, covariates_of
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(

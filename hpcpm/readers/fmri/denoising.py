@@ -77,7 +77,7 @@ def denoised(series: np.ndarray, nuisance: Nuisance) -> np.ndarray:
 
 
 def regressed_then_filtered(series: np.ndarray, nuisance: Nuisance) -> np.ndarray:
-    """The paper's order, through nilearn, for those who must match it."""
+    """The order of Chen et al. (2023), through nilearn, for those who must match it."""
     from nilearn.signal import clean
 
     design = np.column_stack([nuisance.confounds, nuisance.spikes])

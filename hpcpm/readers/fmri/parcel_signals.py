@@ -11,9 +11,9 @@ import scipy.sparse
 from hpcpm.errors import InputError
 from hpcpm.readers.files import reading
 from hpcpm.readers.fmri.denoising import Nuisance, denoised, regressed_then_filtered
+from hpcpm.readers.fmri.motion_tables import CONFOUNDS, read_displacement
 from hpcpm.readers.fmri.scans import Scan
 from hpcpm.readers.matrices.atlases import read_labels
-from hpcpm.readers.matrices.bids import CONFOUNDS, read_displacement
 from hpcpm.readers.matrices.checks import (
     LARGEST_DISTINCT_R,
     are_node_names,

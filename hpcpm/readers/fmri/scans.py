@@ -10,8 +10,9 @@ import numpy as np
 
 from hpcpm.errors import InputError
 from hpcpm.readers.files import each, reading
+from hpcpm.readers.fmri.motion_tables import CONFOUNDS
 from hpcpm.readers.matrices.atlases import IMAGES
-from hpcpm.readers.matrices.bids import CONFOUNDS, NATIVE_SPACES, entities
+from hpcpm.readers.matrices.bids import NATIVE_SPACES, entities
 from hpcpm.readers.matrices.formats import ENDINGS
 from hpcpm.readers.matrices.layouts import Layout
 

@@ -13,8 +13,9 @@ import platformdirs
 from hpcpm.errors import InputError
 from hpcpm.readers.files import reading
 from hpcpm.readers.matrices.checks import are_node_names, reordering
+from hpcpm.readers.matrices.node_files import read_node_table
 from hpcpm.readers.matrices.node_names import SIDES, names_and_areas, shown_by_names
-from hpcpm.readers.matrices.node_tables import NodeTable, read_node_table
+from hpcpm.readers.matrices.node_tables import NodeTable
 from hpcpm.readers.tabular.read import read_table
 from hpcpm.readers.tabular.table import Dialect, Table
 from hpcpm.store.reading import absolute

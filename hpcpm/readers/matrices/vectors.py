@@ -17,6 +17,8 @@ LEAST_Z_OF_ONE = 3
 _FEWEST_PLACES = 4
 # So many later vectors are held against the first, in case that was an odd one.
 _COMPARED = 20
+# A few places may differ, as a flat node's does, and a few edges may look like them.
+_NEARLY_ALL, _HARDLY_MORE = 0.9, 1.1
 _NILEARN_SCALE = 2**0.5  # by which it divides the diagonal
 
 
@@ -72,7 +74,7 @@ class VectorReader:
             if _is_evidently_diagonal(diagonal, vector):
                 raise _question(label, "its places are alike, but not the first subject's", nodes)
             is_same = (diagonal == self._first[selves]) & (diagonal != 0)
-            if is_same.mean() > 0.9 and (vector == self._first).mean() < 0.5:
+            if is_same.mean() > _NEARLY_ALL and (vector == self._first).mean() < 0.5:
                 raise _question(label, "its places hold just what the first subject's do", nodes)
 
     def _doubt(self, diagonal: np.ndarray, edges: np.ndarray) -> str:
@@ -114,10 +116,12 @@ def _is_evidently_diagonal(diagonal: np.ndarray, vector: np.ndarray) -> bool:
     if 2 * len(filled) <= len(diagonal):
         return False
     usual = np.sort(filled)[len(filled) // 2]
-    if filled.min() > LEAST_Z_OF_ONE and (vector > LEAST_Z_OF_ONE).sum() < 1.1 * len(diagonal):
+    if filled.min() > LEAST_Z_OF_ONE and (vector > LEAST_Z_OF_ONE).sum() < _HARDLY_MORE * len(
+        diagonal
+    ):
         return True
     is_of_one = np.isclose(usual, [1, 1 / _NILEARN_SCALE, np.inf], atol=1e-4).any()
-    least = len(diagonal) // 2 + 1 if is_of_one else max(0.9 * len(filled), _FEWEST_PLACES)
+    least = len(diagonal) // 2 + 1 if is_of_one else max(_NEARLY_ALL * len(filled), _FEWEST_PLACES)
     if np.isclose(filled, usual).sum() < least:
         return False
-    return bool(np.isclose(vector, usual).sum() < 1.1 * len(diagonal))
+    return bool(np.isclose(vector, usual).sum() < _HARDLY_MORE * len(diagonal))

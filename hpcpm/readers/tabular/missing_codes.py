@@ -32,6 +32,13 @@ _AT_THE_END = 10
 _RARE = 0.15
 # So many of the scores' own steps make a gap that one can see.
 _APART = 3
+# A value's reach is how many times further from the median it lies than the last score does.
+# At these we ask about a code that repeats, a lone code that studies use, and any lone code.
+_REPEATED_REACH, _USUAL_REACH, _UNUSUAL_REACH = 1.5, 3, 10
+# At these a lone code is sure: a run of nines, and any other that studies use.
+_SURE_NINES_REACH, _SURE_REACH = 2, 30
+# Any value is asked about if it lies so many lengths of a short scale beyond its end.
+_SCALE_LENGTHS = 10
 # The odds against a gap in true scores, beyond which we ask.
 _TELLING_ODDS = 1000
 
@@ -132,7 +139,7 @@ class _Gap:
         if self.answers > 1 or self.code in known:
             return True
         # One value alone could be the end of a long tail.
-        least = 2 if self.code in NINES else 30
+        least = _SURE_NINES_REACH if self.code in NINES else _SURE_REACH
         if self.code not in (USUAL_CODES if len(self.scores) > 1 else NINES):
             return False
         return self._reach() >= max(least, self._tail() ** 2 / 2)
@@ -140,16 +147,16 @@ class _Gap:
     def is_doubtful(self) -> bool:
         if self.is_long and len(self.scores):
             if self.answers > 1:
-                return self._is_far_out() or (self._reach() >= 1.5 and self._is_piled())
+                return self._is_far_out() or (self._reach() >= _REPEATED_REACH and self._is_piled())
             if self.code in USUAL_CODES:
                 return self._is_far_out() or (
-                    self._reach() >= 3 and self.place >= 2 * self.scores[-1]
+                    self._reach() >= _USUAL_REACH and self.place >= 2 * self.scores[-1]
                 )
-            return self._is_far_out() and self._reach() >= 10
+            return self._is_far_out() and self._reach() >= _UNUSUAL_REACH
         if len(self.scores) < 2:
             return False
         if not self.is_listed:
-            return self._ends_a_scale() and self.steps() >= 10 * len(self.scores)
+            return self._ends_a_scale() and self.steps() >= _SCALE_LENGTHS * len(self.scores)
         if self.code > 0:
             return self.is_rare and (
                 self._is_piled() or (self._ends_a_scale() and self.steps() >= _APART)
@@ -157,14 +164,16 @@ class _Gap:
         return self._is_below_zero_alone()
 
     def could_be_code(self) -> bool:
+        """Enough, for a value that looks like a code in another column."""
         if self.is_long:
-            return bool(len(self.scores) and self._reach() >= 1.5)
+            return bool(len(self.scores) and self._reach() >= _REPEATED_REACH)
         return self.is_listed and self.is_rare and self.code < 0 and self.scores[-1] <= 0
 
     def _ends_a_scale(self) -> bool:
         return self.counts[-1] >= _AT_THE_END and bool((np.diff(self.scores) == 1).all())
 
     def _is_far_out(self) -> bool:
+        """Many times the last score. Scores often come near 99, and hardly ever near -999."""
         times = 10 if 0 < self.code < 100 else 2 if self.code <= -999 else 3
         return bool(self.place >= times * self.scores[-1])
 

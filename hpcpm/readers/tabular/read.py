@@ -37,13 +37,15 @@ def read_table(
     known: Collection[str] = (),
     dialect: Dialect | None = None,
     header_for: HeaderFor | None = None,
+    name: str = "the DataFrame",
 ) -> Table:
     """Read delimited text, a workbook, an SPSS or MATLAB file, or a DataFrame.
 
     ``known`` holds the ``name_key`` of columns to expect, which help to find the header.
     ``header_for`` is given a row of data, and gives the names if it is of a layout that has none.
+    ``name`` is what messages call a DataFrame.
     """
-    name, separator, dialect = "the DataFrame", "", dialect or Dialect()
+    separator, dialect = "", dialect or Dialect()
     if isinstance(source, pd.DataFrame):
         body = _numbered(source.reset_index() if _index_is_data(source) else source)
     else:

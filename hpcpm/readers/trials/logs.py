@@ -155,8 +155,7 @@ def _read_json(path: Path, dialect: Dialect) -> Table:
     frame = pd.DataFrame(rows, dtype=object).map(
         lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell
     )
-    table = read_table(frame, (), dialect)
-    return replace(table, name=path.name, cells=table.cells.rename(index={table.name: path.name}))
+    return read_table(frame, (), dialect, name=path.name)
 
 
 def _roles(

@@ -17,7 +17,7 @@ from hpcpm.decision.model import as_model
 from hpcpm.decision.options import FitSettings
 from hpcpm.decision.plan import FitPlan
 from hpcpm.decision.sessions import Sessions
-from hpcpm.phenotypes.formulas import build_design, design_terms
+from hpcpm.phenotypes.designs import build_design, design_terms
 from hpcpm.stats.design import Design
 from hpcpm.stats.mixed_model import MixedModel
 from tests.decision.studies import SMOOTH, fitted

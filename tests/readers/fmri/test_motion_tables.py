@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hpcpm import InputError
-from hpcpm.readers.matrices.bids import read_displacement
+from hpcpm.readers.fmri.motion_tables import read_displacement
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,12 @@ PUBLISHED = {
         + "</data></atlas>",
         {"name": AAL, "lobe": LOBES},
     ),
+    "FSL-labels.xml": (
+        '<atlas><header><type>Label</type></header><data><label index="0">Unclassified</label>'
+        + lines('<label index="{n}">{name}</label>', AAL)
+        + "</data></atlas>",
+        {"name": AAL, "lobe": LOBES},
+    ),
     "AAL_dseg.tsv": (
         lines("{n}\t{name}", AAL, "index\tname\n0\tBackground\n"),
         {"name": AAL, "lobe": LOBES},
