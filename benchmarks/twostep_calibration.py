@@ -101,6 +101,7 @@ SCENARIOS = {
     "uneven-500": Scenario("group", {}, make=uneven(500)),
     "uneven-few-short": Scenario("group", {}, make=uneven([18, 54])),
     "nearly-even": Scenario("group", {}, make=uneven([34, 38], (115, 150))),
+    "nearly-even-short": Scenario("group", {}, make=uneven([34, 38], (38, 50))),
     "one-parameter": Scenario("group", {"group": {"alpha": 1.0}}, make=uneven(72, (150, 150))),
     "betas-matter": Scenario(
         "group", {"group": {name: size for name, size in in_sds(-1.5).items() if "beta" in name}}

@@ -19,7 +19,10 @@ from hpcpm.stats.design import Design
 
 # Sweeps after the warm-up: to find the population; to settle under it; and to take the scores.
 # The real labels and the shuffles share any error in these, which so costs only a little power.
-REDUCED_SWEEPS = 200, 20, 300
+_REDUCED_SWEEPS = 200, 20, 300
+# As shares of the population's precision. A trace of information keeps every matrix invertible,
+# and a parameter with little more than that, given the others, has no test.
+_TRACE, _LEAST_INFORMATION = 1e-10, 1e-7
 
 
 class Scores(NamedTuple):
@@ -28,6 +31,7 @@ class Scores(NamedTuple):
     gradients: np.ndarray  # (session, parameter)
     pairs: np.ndarray  # (2, pair): every two sessions of one subject, in both orders
     informations: np.ndarray  # (pair, parameter, parameter)
+    variances: np.ndarray  # (parameter,), of the population
 
     @classmethod
     def without(
@@ -36,7 +40,7 @@ class Scores(NamedTuple):
         """From a fit of the other terms, at its posterior mean population."""
         others = np.ascontiguousarray(design.matrix[:, np.append(True, design.term_of != term)])
         sampler = replace(sampler, cohort=replace(sampler.cohort, design=others))
-        fitting, settling, scoring = REDUCED_SWEEPS
+        fitting, settling, scoring = _REDUCED_SWEEPS
         state = sampler.warmed_up(start, random)
         population = mean_population(
             sampler.run(state, fitting, 0, random).weights, others.shape[1]
@@ -50,11 +54,11 @@ class Scores(NamedTuple):
         deviations = sweeps.points - (others @ population.coefficients).astype(np.float32)
         # The gradient of the log posterior has a mean of zero. Taking it away leaves a quantity
         # that would not vary at all if the likelihood were normal.
-        pulls = np.nan_to_num(
+        remainders = np.nan_to_num(
             np.matvec(surrogates.astype(np.float32), deviations) - sweeps.gradients
         )
         hessians = np.nan_to_num(sweeps.mean_terms[:, 1 + size :]).reshape(-1, size, size)
-        return _by_subject(sampler.cohort, population.covariances, surrogates, hessians, pulls)
+        return _by_subject(sampler.cohort, population.covariances, surrogates, hessians, remainders)
 
     def statistics(self, design: Design, term: int, randoms: Randoms) -> Null:
         """|z| for each of the term's columns and each parameter, given all the others."""
@@ -70,9 +74,12 @@ class Scores(NamedTuple):
             # In a small study a shuffle can make the design collinear, and then it has no z.
             covariance = np.full_like(information, np.nan)
             invert(information, len(information), covariance)
-            scores.append(abs(covariance @ gradient) / np.sqrt(covariance.diagonal()))
-        shape = len(scores), tested.sum()
-        return Null(np.reshape(scores, (*shape, -1)), np.ones(shape, bool))
+            variances = covariance.diagonal().reshape(tested.sum(), -1)
+            z = abs(covariance @ gradient).reshape(variances.shape) / np.sqrt(variances)
+            # About what those variances would be if every session's point were known.
+            least = self.variances / np.square(labels).sum(axis=0)[:, None]
+            scores.append(np.where(least / variances > _LEAST_INFORMATION, z, np.nan))
+        return Null(np.array(scores), np.ones((len(scores), tested.sum()), bool))
 
     def _information(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Between the coefficients of two sets of columns (session, column)."""
@@ -86,34 +93,36 @@ def _by_subject(
     covariances: np.ndarray,
     surrogates: np.ndarray,
     hessians: np.ndarray,
-    pulls: np.ndarray,
+    remainders: np.ndarray,
 ) -> Scores:
-    """``a = K E[d]`` and ``W = K A - K (Var[d] + A - E[H]) K'``, where d is ``pulls``."""
+    """``a = K E[d]`` and ``W = K A - K (Var[d] + A - E[H]) K'``, where d is ``remainders``."""
     size = surrogates.shape[1]
-    gradients, pairs, informations = np.empty(pulls.shape[1:]), [], []
+    gradients, pairs, informations = np.empty(remainders.shape[1:]), [], []
     for count in np.unique(cohort.sizes):
         sessions = cohort.bounds[:-1][cohort.sizes == count, None] + np.arange(count)
         prior = np.kron(np.eye(count), covariances[0])
         prior += np.kron(np.ones((count, count)), covariances[1:].sum(axis=0))
         surrogate, hessian = (_block_diagonal(each[sessions]) for each in (surrogates, hessians))
         shrinking = np.linalg.inv(np.eye(len(prior)) + surrogate @ prior)
-        draws = pulls[:, sessions].reshape(len(pulls), len(sessions), -1).swapaxes(0, 1)
+        draws = remainders[:, sessions].reshape(len(remainders), len(sessions), -1).swapaxes(0, 1)
         mean = draws.mean(axis=1)
         draws -= mean[:, None]
-        excess = draws.mT @ draws / len(pulls) + surrogate - hessian
+        excess = draws.mT @ draws / len(remainders) + surrogate - hessian
         information = shrinking @ (surrogate - excess @ shrinking.mT)
         # Where a posterior is wider than its prior, the information is negative. Under some
         # shuffles a few such subjects would cancel all the rest, so that counts as none.
         root = np.linalg.cholesky(prior)
         unroot = np.linalg.inv(root)
-        information = unroot.T @ semidefinite(root.T @ information @ root) @ unroot
+        shares = semidefinite(root.T @ information @ root) + _TRACE * np.eye(len(prior))
+        information = unroot.T @ shares @ unroot
         gradients[sessions] = np.matvec(shrinking, mean).reshape(*sessions.shape, size)
         pairs.append(
             np.reshape(np.broadcast_arrays(sessions[..., None], sessions[:, None]), (2, -1))
         )
         blocks = information.reshape(-1, count, size, count, size).swapaxes(2, 3)
         informations.append(blocks.reshape(-1, size, size))
-    return Scores(gradients, np.hstack(pairs), np.vstack(informations))
+    variances = covariances.sum(axis=0).diagonal().copy()
+    return Scores(gradients, np.hstack(pairs), np.vstack(informations), variances)
 
 
 def _block_diagonal(blocks: np.ndarray) -> np.ndarray:

@@ -61,3 +61,15 @@ def test_units_change_no_test(small):
     )
     np.testing.assert_allclose(365 * other.estimate, usual.estimate, atol=1e-6)
     np.testing.assert_array_equal(other.p, usual.p)
+
+
+def test_parameters_that_the_trials_cannot_tell_have_no_test_and_spoil_no_other():
+    def rule(p, q, trial):
+        trial.first_choice(p.rho * trial.previous + p.late * (trial.number > 1000))
+        trial.second_choice(p.one + p.twin)
+
+    model = hpcpm.Model("idle", rule, dict.fromkeys(["rho", "late", "one", "twin"], "linear"), {})
+    trials = hpcpm.simulate_trials(24, 60, conditions=1, effects={"group": {"rho": 2}})
+    effects = sampled(trials, model, formula="group", permutations=99)["effects"]
+    for p in effects.p, effects.p_fwer:
+        np.testing.assert_array_equal(p, [0.01, np.nan, np.nan, np.nan])
