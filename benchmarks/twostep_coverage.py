@@ -8,21 +8,24 @@ calibration: each study's population is drawn from the hyperpriors, and the true
 among the draws should then be uniform.
 """
 
-import argparse
 import contextlib
 import io
 import warnings
 from typing import Any, NamedTuple
 
+import click
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
 import hpcpm
+from benchmarks.pages import show_table, write_option
 from hpcpm.decision.model import as_model
 
 _TO_FITTING = {"linear": np.asarray, "probit": special.ndtri, "logit": special.logit, "log": np.log}
 _EFFECTS = {"group": {"beta_mb": -0.3}, "condition": {"alpha": 0.2}, "age": {"rho": 0.02}}
+_MAIN = {"mean": "Means", "sd": "SDs", "session": "Sessions"}
+_OTHERS = {"correlation": "Correlations of 0", "icc": "Reliabilities of 0.7", "effect": "Effects"}
 
 
 class Scenario(NamedTuple):
@@ -97,39 +100,47 @@ def one_study(name: str, seed: int) -> pd.DataFrame:
     return outcomes.assign(converged=tables["models"].converged[0])
 
 
-def summary(outcomes: pd.DataFrame, with_ranks: bool) -> pd.DataFrame:
-    """For each quantity: its coverage in percent, and its worst parameter's coverage and bias."""
-    numbers = outcomes.astype({"se": float}).groupby(["quantity", "parameter"], sort=False).mean()
-    each = numbers.assign(bias=abs(numbers.error), in_se=abs(numbers.error / numbers.se))
-    groups = each.groupby("quantity", sort=False)
-    columns = {
-        "covered": 100 * groups.covered.mean(),
-        "least covered": 100 * groups.covered.min(),
-        "most covered": 100 * groups.covered.max(),
-        "largest bias": groups.bias.max(),
-        "largest in SEs": groups.in_se.max(),
+def _by_parameter(outcomes: pd.DataFrame, quantity: str) -> pd.DataFrame:
+    own = outcomes[outcomes.quantity == quantity].drop(columns="quantity")
+    return own.astype({"se": float}).groupby("parameter").mean()
+
+
+def _coverage(each: pd.DataFrame) -> str:
+    return f"{100 * each.covered.mean():.1f} ({100 * each.covered.min():.1f})"
+
+
+def show(name: str, studies: list[pd.DataFrame]) -> None:
+    outcomes, key = pd.concat(studies), {"Scenario": f"`{name}`"}
+    means = _by_parameter(outcomes, "mean")
+    row = {
+        "Studies": len(studies),
+        "Converged": sum(study.converged.iloc[0] for study in studies),
+        "Bias": f"{abs(means.error / means.se).max():.2f}",
     }
-    if with_ranks:
+    row |= {heading: _coverage(_by_parameter(outcomes, kind)) for kind, heading in _MAIN.items()}
+    show_table("twostep-coverage", [key | row])
+    for kind, label in _OTHERS.items():
+        if len(each := _by_parameter(outcomes, kind)):
+            row = {"Bias": f"{abs(each.error).max():.3f}", "Covered": f"{each.covered.mean():.0%}"}
+            show_table("twostep-coverage-others", [key | {"Quantity": label} | row], keys=2)
+    if name == "prior":
         ranks = outcomes.dropna(subset="rank").groupby("quantity")["rank"]
-        columns["p of uniform ranks"] = ranks.agg(lambda own: stats.kstest(own, "uniform").pvalue)
-    return pd.DataFrame(columns)
+        rows = [
+            {"Ranks of": _MAIN[kind], "p": f"{stats.kstest(own, 'uniform').pvalue:.2f}"}
+            for kind, own in ranks
+        ]
+        show_table("twostep-ranks", rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--studies", type=int, help="by default, each scenario's own number")
-    arguments = parser.parse_args()
+@click.command(help=__doc__)
+@click.argument("scenarios", nargs=-1, type=click.Choice(list(SCENARIOS)))
+@click.option("--studies", type=int, help="By default, each scenario's own number.")
+@write_option
+def main(scenarios: tuple[str, ...], studies: int | None) -> None:
     with hpcpm.connect("local", workers=1):
-        for name in arguments.scenarios:
-            studies = [
-                one_study(name, seed)
-                for seed in range(arguments.studies or SCENARIOS[name].studies)
-            ]
-            converged = sum(study.converged.iloc[0] for study in studies)
-            print(f"\n{name}: {len(studies)} studies, of which {converged} met every goal")
-            table = summary(pd.concat(studies), name == "prior")
-            print(table.round(3).to_string(na_rep=""), flush=True)
+        for name in scenarios or SCENARIOS:
+            seeds = range(studies or SCENARIOS[name].studies)
+            show(name, [one_study(name, seed) for seed in seeds])
 
 
 if __name__ == "__main__":

@@ -78,6 +78,8 @@ class MixedModel:
                 np.tensordot(weights / variances**power, products, 1)
                 for power, weights in enumerate([slopes[1], slopes, pairs], 1)
             )
+            # `first` and `second` are for the derivatives by the two variances. REML's information
+            # about those is `forms - traces / 2`, and `gradients` are of the estimates' variances.
             covariance = np.pad(np.linalg.inv(plain[:-1, :-1]), (0, 1))
             residual = np.eye(len(plain))[-1] - covariance @ plain[-1]
             traces = pairs @ (self.counts / variances**2) - 2 * (covariance * second).sum(
