@@ -2,6 +2,7 @@ import pytest
 
 import hpcpm
 from benchmarks import twostep_data
+from hpcpm.decision.hierarchy.sampling import draws
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +18,13 @@ def onysk(real_data):
 @pytest.fixture(scope="session")
 def nussenbaum_trials(real_data):
     return twostep_data.nussenbaum()
+
+
+@pytest.fixture
+def one_round(monkeypatch):
+    """Chains stop after their first round, for tests that don't need precise draws."""
+    monkeypatch.setattr(draws, "GOALS", dict.fromkeys(draws.GOALS, 1))
+    monkeypatch.setattr(draws, "HIGHEST_RHAT", 10)
 
 
 @pytest.fixture

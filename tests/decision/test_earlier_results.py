@@ -143,7 +143,7 @@ def test_more_permutations_extend_a_fit_by_the_new_shuffles(
     xr.testing.assert_equal(hpcpm.load(out)["null"].dataset, fresh["null"].dataset)
 
 
-def test_more_permutations_extend_a_sampled_fit(small, tmp_path):
+def test_more_permutations_extend_a_sampled_fit(small, tmp_path, one_round):
     options, out = {"formula": "group * condition", "draws": 0}, tmp_path / "fit.zarr"
     hpcpm.fit_twostep(small, SMOOTH, permutations=4, out=out, **options)
     hpcpm.fit_twostep(small, SMOOTH, permutations=9, out=out, **options)

@@ -254,7 +254,7 @@ def test_codes_units_and_more_levels(small):
     ],
 )
 def test_shuffles_resume_and_do_not_depend_on_their_blocks(
-    small, tmp_path, monkeypatch, capsys, options
+    small, tmp_path, monkeypatch, capsys, options, one_round
 ):
     options = options | {"draws": 0, "permutations": 7}
     whole, work, calls = (

@@ -173,7 +173,7 @@ def test_many_sessions_give_the_reliability_that_was_simulated():
 
 
 @pytest.mark.parametrize("algorithm", ["sampled", "robust"])
-def test_a_fixed_parameter_is_a_constant_in_the_rule(small, algorithm, tmp_path):
+def test_a_fixed_parameter_is_a_constant_in_the_rule(small, algorithm, tmp_path, one_round):
     def rule(p, q, trial):
         trial.first_choice(p.rho * trial.previous)
         trial.second_choice(0.7 * (q.second[trial.state, 1] - q.second[trial.state, 0]))

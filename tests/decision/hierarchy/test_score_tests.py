@@ -54,7 +54,7 @@ def test_by_refuses_levels_that_differ_in_their_trials_and_its_advice_works():
     assert len(sampled(slightly, COIN, by="group", permutations=0)["t_tests"]) == 1
 
 
-def test_units_change_no_test(small):
+def test_units_change_no_test(small, one_round):
     days = small.assign(age=365 * small.age)
     usual, other = (
         sampled(t, SMOOTH, formula="age", permutations=19)["effects"] for t in (small, days)
