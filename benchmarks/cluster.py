@@ -4,7 +4,7 @@ The job's real blocks go through the real sweep, scheduler, TLS and block files.
 real Dask workers too, in a second process, but each sleeps for as long as its block would
 compute, and returns the arrays of a block that was computed beforehand.
 
-    python -m benchmarks.cluster [--workers 2048] [--rounds 20] [--folder SHARED_STORAGE]
+    python -m benchmarks.cluster [--workers 2048] [--rounds 20] [--folder SHARED_STORAGE] [--write]
 """
 
 import argparse
@@ -24,6 +24,7 @@ import dask
 import numpy as np
 from distributed import SpecCluster
 
+from benchmarks.pages import show_table
 from hpcpm.engine import block_runner, dask_internals
 from hpcpm.engine.progress import Board
 from hpcpm.engine.slurm.keys import new_keys
@@ -156,17 +157,12 @@ def main():
     parser.add_argument("--workers", type=int, default=2048)
     parser.add_argument("--rounds", type=int, default=20, help="blocks for each worker")
     parser.add_argument("--folder", help="where to write the blocks")
+    parser.add_argument("--write", action="store_true", help="put the results in the manual")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     sys.stdout.reconfigure(line_buffering=True)
-    from benchmarks.units import measure_g  # here, so that the workers' process stays light
-
-    def in_units(seconds):
-        return f"{1e3 * seconds:.2f} ms, {seconds / g:.1f} G"
-
-    g = measure_g()
     grid, samples = paper_job()
     seconds, arrays = samples[False]
     size = sum(array.nbytes for array in arrays.values())
@@ -183,13 +179,17 @@ def main():
         # Under way: from the end of the first round until the last two rounds begin.
         start, end = busy[:, 0].min() + seconds, np.sort(busy[:, 0])[-2 * options.workers]
         share = np.diff(busy.clip(start, end)).sum() / (options.workers * (end - start))
-        print(f"{options.workers} workers were {share:.1%} busy over {end - start:.0f} s.")
         whole = np.diff(busy).sum() / (options.workers * wall)
-        print(f"From start to end the sweep took {wall:.0f} s, and they were {whole:.1%} busy.")
-        print(f"Its {len(blocks):,} blocks are in {files} files.")
-        print(f"The driver's CPU time for each block: {in_units(cpu / len(blocks))}.")
-        print(f"Writing a block: {in_units(write)}.")
-        print(f"At that cost, one driver's core feeds {seconds * len(blocks) / cpu:,.0f} workers.")
+        row = {
+            "Workers": f"{options.workers:,}",
+            "Busy once all had work": f"{share:.1%}",
+            "Busy from start to end": f"{whole:.0%} of {wall:.0f} s",
+            "The driver's time for a block": f"{1e3 * cpu / len(blocks):.2f} ms",
+            "Workers that it could feed": f"{seconds * len(blocks) / cpu:,.0f}",
+            "Files": files,
+        }
+        show_table("driver", [row])
+        print(f"Writing a block takes {1e3 * write:.2f} ms.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """``permutation_test``: its cost beside a bare loop, and its rate of false positives.
 
-    python -m benchmarks.permutation [workers] [quick] [nulls]
+    python -m benchmarks.permutation [workers] [quick] [nulls] [--write]
 
 "workers" needs two idle cores. Each figure is for the whole call, with its cluster and its `out`.
 """
 
 import logging
-import os
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 import hpcpm
+from benchmarks.pages import show_table
 from hpcpm.phenotypes.labels import Labels
 from hpcpm.stats.tails import tail_tests
 
@@ -32,11 +32,10 @@ def taking(seconds):
     return statistic
 
 
-def timed(action):
-    """Wall and CPU seconds, with those of child processes."""
-    began = time.perf_counter(), sum(os.times()[:4])
-    action()
-    return np.array([time.perf_counter(), sum(os.times()[:4])]) - began
+def timed(action, *arguments):
+    began = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - began
 
 
 def compare(seconds, permutations, counts):
@@ -52,14 +51,11 @@ def compare(seconds, permutations, counts):
     bare = timed(
         lambda: [statistic(scores, random.permutation(labels)) for _ in range(permutations)]
     )
-    print(f"A bare loop of {permutations:,} shuffles: {bare[0]:.1f} s, {bare[1]:.1f} s of CPU.")
-    times = {workers: timed(lambda workers=workers: ours(workers)) for workers in counts}
-    for workers, (wall, cpu) in times.items():
-        print(
-            f"{workers} worker(s): {wall:.1f} s ({wall / bare[0]:.3f} of the loop's), "
-            f"{cpu:.1f} s of CPU ({cpu / bare[1]:.3f}), "
-            f"{times[1][0] / wall:.2f} times as fast as one."
-        )
+    row = {"Statistic": f"{seconds * 1e3:g} ms", "Shuffles": f"{permutations:,}"}
+    row["Bare loop"] = f"{bare:.1f} s"
+    for workers in counts:
+        row[["One worker", "Two workers"][workers - 1]] = f"{timed(ours, workers):.1f} s"
+    show_table("own-statistic", [row])
 
 
 def false_positive_rates(studies, permutations=99):
@@ -76,7 +72,7 @@ def false_positive_rates(studies, permutations=99):
         columns = random.normal(size=(len(family), 6)) + random.normal(size=(60, 6))[family]
         columns += random.normal(0, 0.7, (4, 6))[site]
         labels = Labels(None, np.exp(columns[:, 0] / 2), None)
-        for design, groups in {"declared": (family, site), "ignored": (None, None)}.items():
+        for design, groups in {"Given": (family, site), "Left out": (None, None)}.items():
             orders = labels.shuffler(study, *groups).orders(range(permutations + 1))
             p = tail_tests(labels.values[orders] @ columns[:, 1:], "greater")
             found.append((design, p["p"][0], p["p_fwer"].min(), p["p_fdr"].min()))
@@ -85,11 +81,14 @@ def false_positive_rates(studies, permutations=99):
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["workers", "quick", "nulls"]
+    parts = set(sys.argv[1:]) - {"--write"} or ["workers", "quick", "nulls"]
     logging.getLogger("hpcpm").setLevel("WARNING")
     if "workers" in parts:
         compare(0.01, 2000, [1, 2])
     if "quick" in parts:
         compare(20e-6, 1_000_000, [1])
     if "nulls" in parts:
-        print(false_positive_rates(4000, permutations=199))
+        rates = false_positive_rates(4000, permutations=199).map("{:.1%}".format)
+        rates.columns = ["One test's `p`", "Any `p_fwer`", "Any `p_fdr`"]
+        rows = rates.reset_index(names="`families` and `sites`").to_dict("records")
+        show_table("own-statistic-nulls", rows)

@@ -1,21 +1,21 @@
-"""The time of ``describe``, ``tables`` and ``report``: python -m benchmarks.report [SIZE ...]
+"""The time and size of CPM's report: python -m benchmarks.report SIZE ... [--write]
 
-The sizes are small, paper (the default) and large. A result's path times that result instead.
+The sizes are small, paper and large. The path of a result of any kind times that result instead.
 """
 
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import click
 import numpy as np
 import xarray as xr
 
 import hpcpm
-from benchmarks.units import cpu_seconds, measure_g
+from benchmarks.pages import show_table, write_option
+from benchmarks.units import cpu_seconds
 from hpcpm.store.results import claim_result
 
 OUTCOMES = ["body_image", "binge", "compensatory"]
@@ -25,13 +25,12 @@ class Size(NamedTuple):
     subjects: int
     nodes: int
     permutations: int
-    sessions: int
 
 
 SIZES = {
-    "small": Size(60, 100, 1000, 60),
-    "paper": Size(660, 268, 1000, 134),
-    "large": Size(6600, 1000, 100_000, 1340),
+    "small": Size(60, 100, 1000),
+    "paper": Size(660, 268, 1000),
+    "large": Size(6600, 1000, 100_000),
 }
 
 
@@ -61,44 +60,30 @@ def spliced_cpm(size: Size, out: Path) -> Path:
     return out
 
 
-def show_time(title: str, call: Callable, *arguments, **keywords) -> None:
-    began, cpu_began = time.perf_counter(), cpu_seconds()
-    call(*arguments, **keywords)
-    seconds, cpu = time.perf_counter() - began, cpu_seconds() - cpu_began
-    print(f"{title}: {seconds:.2f} s; {cpu:.2f} s of CPU time, or {cpu / measure_g():,.0f} G")
-
-
-def time_result(result: Path, folder: Path) -> None:
-    show_time(f"tables of {result.stem}", hpcpm.tables, result)
-    # In a new process, so that loading the libraries counts too.
-    page = folder / f"{result.stem}.html"
-    command = [Path(sys.executable).with_name("hpcpm"), "report", result, "--out", page]
-    show_time(f"report of {result.stem}", subprocess.check_output, command)
-    sizes = {"page": page.stat().st_size}
-    for part in sorted(folder.glob(f"{result.stem}-files/*/")):
+def measure_report(result: Path, folder: Path) -> dict[str, str]:
+    """In a new process, so that loading the libraries counts too."""
+    page, began = folder / "report.html", cpu_seconds()
+    subprocess.check_output(
+        [Path(sys.executable).with_name("hpcpm"), "report", result, "--out", page]
+    )
+    row, sizes = {"CPU time": f"{cpu_seconds() - began:.1f} s"}, {"page": page.stat().st_size}
+    for part in folder.glob("report-files/*/"):
         sizes[part.name] = sum(file.stat().st_size for file in part.iterdir())
-    print("   ", ", ".join(f"{name} {size / 1e6:.1f} MB" for name, size in sizes.items()))
+    return row | {name.title(): f"{size / 1e6:.1f} MB" for name, size in sizes.items()}
 
 
-def time_size(size: Size, folder: Path) -> None:
-    trials = hpcpm.simulate_trials(size.sessions // 2)
-    samples = {"connectomes": hpcpm.simulate_connectomes(size.subjects, 10), "trials": trials}
-    for kind, data in samples.items():
-        show_time(f"describe {kind}", hpcpm.describe, data, out=folder / f"{kind}.zarr")
-    hpcpm.fit_twostep(trials, formula="group * condition", permutations=0, out=folder / "fit.zarr")
-    spliced_cpm(size, folder / "cpm.zarr")
-    for result in sorted(folder.glob("*.zarr")):
-        time_result(result, folder)
-
-
-def main() -> None:
-    for name in sys.argv[1:] or ["paper"]:
-        print(name)
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+@write_option
+def main(names):
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            if name in SIZES:
-                time_size(SIZES[name], Path(folder))
-            else:
-                time_result(Path(name), Path(folder))
+            if name not in SIZES:
+                print(name, measure_report(Path(name), Path(folder)))
+                continue
+            result = spliced_cpm(SIZES[name], Path(folder, "cpm.zarr"))
+            row = {"Subjects; nodes; shuffles": "; ".join(f"{count:,}" for count in SIZES[name])}
+            show_table("reports", [row | measure_report(result, Path(folder))])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ Job files run one after another on a private SLURM, by ``run`` and ``submit`` in
 and drivers are killed and stopped, nodes cut off, jobs cancelled and the controller restarted. Each
 result must equal that of an undisturbed local run. The statistic mostly sleeps. It needs root.
 
-    python -m benchmarks.soak [--minutes 30] [--seed 0]
+    python -m benchmarks.soak [--minutes 30] [--seed 0] [--write]
 """
 
 import argparse
@@ -24,6 +24,7 @@ import psutil
 import xarray as xr
 
 import hpcpm
+from benchmarks.pages import show_table
 
 PRIVATE_SLURM = Path(__file__).parents[1] / "deploy/private-slurm"
 NODES = ("n1", "n2", "n3", "n4")
@@ -178,9 +179,10 @@ def soak(site, minutes):
         xr.testing.assert_identical(hpcpm.load(site.home / f"{number}.zarr"), expected)
     jobs = site.run("squeue", "-h", "--states=PENDING,RUNNING,SUSPENDED").stdout.splitlines()
     keys = list(site.home.rglob("*.pem"))
-    print(f"Faults: {dict(site.faults)}, {site.faults.total()} in all.")
-    print(f"{count} results are identical, after {site.restarts} killed drivers were resumed.")
-    print(f"Left behind: {len(jobs)} jobs and {len(keys)} keys.")
+    print(f"Faults: {dict(site.faults)}. {site.restarts} killed drivers were resumed.")
+    row = {"Minutes": f"{minutes:g}", "Faults": site.faults.total()}
+    row |= {"Identical results": f"{count} of {count}", "Jobs left": len(jobs)}
+    show_table("soak", [row | {"Keys left": len(keys)}])
     assert not jobs and not keys, (jobs, keys)
 
 
@@ -188,6 +190,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--write", action="store_true", help="put the results in the manual")
     options = parser.parse_args()
     site = Site(Path(tempfile.mkdtemp(prefix="soak-")), options.seed)
     print(f"What happens goes to {site.log.name}.", flush=True)

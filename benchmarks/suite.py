@@ -131,7 +131,9 @@ def new_study(size, seed):
 @write_option
 def main(sizes, only, through, seed):
     """Prints each size's table, and the steps that are furthest above their floors."""
-    print(f"seed {seed}, G = {measure_g() * 1e3:.3f} ms, L = {measure_l() * 1e3:.3f} ms")
+    print(f"The seed is {seed}.")
+    units = {"G": measure_g(), "L": measure_l()}
+    show_table("units", [{"Unit": unit, "Here": f"{units[unit] * 1e3:.2f} ms"} for unit in units])
     with new_study(Size(40, 20, 12), seed) as steps:
         wanted = [name for name in steps if name.startswith(tuple(only.split(",")))]
         names = [name for name in wanted if only or not name.startswith("players")]
@@ -144,15 +146,15 @@ def main(sizes, only, through, seed):
         chosen = [routes[name] for name in through.split(",")]
         for size in sizes:
             with new_study(SIZES[size], seed) as steps:
-                rows = [measure(name, size, steps, chosen) for name in names]
-            show_table("suite", rows, keys=2)
+                rows = [measure(name, steps, chosen) for name in names]
+            show_table(f"suite-{size}", rows)
             gaps = {row["Step"]: _seconds(row) - float(row["Floor"]) for row in rows}
             print("Furthest above the floor:", *sorted(gaps, key=gaps.get, reverse=True)[:8])
 
 
-def measure(name, size, steps, routes):
+def measure(name, steps, routes):
     run_inputs(name, steps)
-    row = {"Step": f"`{name}`", "Size": size}
+    row = {"Step": f"`{name}`"}
     for route in routes:
         row |= route(name, steps[name])
     with threadpool_limits(1):

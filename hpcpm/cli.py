@@ -4,7 +4,10 @@ import atexit
 import gc
 import os
 import shlex
+import shutil
+import subprocess
 import sys
+import textwrap
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +19,8 @@ from hpcpm.errors import HpcpmWarning, InputError, RunError, listing
 from hpcpm.version import __version__
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from hpcpm.calls import Option
     from hpcpm.figures.lookup import Tables
     from hpcpm.jobs.running import Step
@@ -48,11 +53,27 @@ def commands() -> None:
 @commands.command()
 @click.argument("folder", type=click.Path(path_type=Path), default="hpcpm-demo")
 def demo(folder: Path) -> None:
-    """Simulate two studies and analyse them, by default in hpcpm-demo."""
+    """Simulate some studies and analyse them, by default in hpcpm-demo."""
+    from hpcpm.console import silenced
     from hpcpm.jobs.templates import write_template
 
-    write_template("demo", folder / "demo.toml")
-    _run_and_show(folder / "demo.toml")
+    first, second = jobs = [folder / f"demo-{kind}.toml" for kind in ("connectomes", "decisions")]
+    for file in (*jobs, folder / "demo_statistic.py"):
+        write_template(file.name, file)
+    click.echo(f"Running {first} and {second}. The first run also compiles the code.", err=True)
+    # A process compiles on one core at a time, so the second job has a process of its own.
+    command = [sys.executable, "-P", "-m", "hpcpm.cli", "run", str(second.absolute())]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as other:
+        try:
+            _run_and_show(first)
+            click.echo(f"Waiting for {second}.", err=True)
+            click.echo(other.communicate()[1], nl=False, err=True)
+        finally:
+            other.kill()
+    if other.returncode:
+        sys.exit(other.returncode)
+    with silenced():
+        _run_and_show(second)  # it is finished, so this only shows its tables
 
 
 @commands.command()
@@ -68,7 +89,7 @@ def init(job: Path, analysis: str) -> None:
     """Write a commented job file to edit, by default job.toml."""
     from hpcpm.jobs.templates import write_template
 
-    write_template(analysis, job)
+    write_template(f"{analysis}.toml", job)
     click.echo(f"Wrote {job}. Name your files in it, then check it with `hpcpm check`.")
 
 
@@ -152,8 +173,28 @@ def _run_and_show(job: Path) -> None:
 
 def _show_main_table(step: "Step", tables: "Tables") -> None:
     name, table = next(iter(tables.items()))
-    shown = table.to_string(index=False, float_format="{:.4g}".format, max_rows=60)
+    shown = table.to_string(index=False, float_format=_short, max_rows=60)
+    if sys.stdout.isatty() and len(shown.partition("\n")[0]) > shutil.get_terminal_size().columns:
+        shown = _in_parts(table)
     click.echo(f"\n{name} ({step.out})\n{shown}\n")
+
+
+def _in_parts(table: "pd.DataFrame") -> str:
+    """A table that is too wide for the terminal, with each row's labels on every part of it."""
+    is_same = table.nunique(dropna=False) == 1
+    heading = ", ".join(
+        f"{name} = {_short(table[name].iloc[0])}" for name in table.columns[is_same]
+    )
+    table = table.loc[:, ~is_same]
+    if labels := list(table.select_dtypes(exclude=["number", "bool"])):
+        table = table.set_index(labels)
+    width = shutil.get_terminal_size().columns
+    rows = table.to_string(float_format=_short, max_rows=60, line_width=width)
+    return textwrap.fill(heading, width) + ("" if table.empty else f"\n{rows}")
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 class _Imports(click.Group):
@@ -235,3 +276,7 @@ def main() -> None:
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     commands()
+
+
+if __name__ == "__main__":
+    main()

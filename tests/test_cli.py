@@ -7,10 +7,11 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hpcpm
-from hpcpm.cli import main
+from hpcpm.cli import _in_parts, main
 from tests.engine.job_files import job_text
 
 
@@ -74,6 +75,15 @@ def test_import_takes_the_python_functions_options(command, study):
     options = ["--phenotypes", "phenotypes.csv", "--id-column", "id", "--out", "data.zarr"]
     assert command("import", "connectomes", "matrices/*.txt", *options)[0] == 0
     assert hpcpm.load("data.zarr")["connectivity"].shape == (40, 45)
+
+
+def test_a_table_wider_than_the_terminal_is_shown_in_parts(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    numbers = {f"measure_{n}": [n + 0.25, n + 0.5] for n in range(6)}
+    shown = _in_parts(pd.DataFrame({"outcome": "iq", "network": ["high", "low"], **numbers}))
+    assert max(map(len, shown.splitlines())) <= 40
+    assert shown.count("iq") == 1 < shown.count("high")
+    assert all(str(value) in shown for values in numbers.values() for value in values)
 
 
 def test_help_gives_an_options_choices(command):

@@ -16,7 +16,7 @@ from hpcpm.cli import commands
 from hpcpm.jobs.running import read_job
 
 ROOT = Path(__file__).parents[1]
-# tests/twostep/test_jobs.py runs the others.
+# tests/decision/test_jobs.py runs the others.
 CPM_JOBS = sorted(job.name for job in ROOT.glob("jobs/*") if not job.match("twostep-*.toml"))
 
 
@@ -85,8 +85,8 @@ def test_the_readme_lists_every_page():
 def demo_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     shutil.copytree(ROOT / "jobs", folder / "jobs")
-    shutil.copy(ROOT / "hpcpm/jobs/templates/demo.toml", folder)
-    for step in read_job(folder / "demo.toml").steps:
+    job = shutil.copy(ROOT / "hpcpm/jobs/templates/demo-connectomes.toml", folder)
+    for step in read_job(job).steps:
         if step.call.name.startswith("simulate"):
             step.run()
     return folder

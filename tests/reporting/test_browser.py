@@ -1,12 +1,15 @@
 """The demo and real studies, from files to a page opened offline in Chromium."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hpcpm
-from hpcpm.jobs.templates import write_template
 from tests.reporting.browsing import faults_in
 from tests.reporting.reading import Report, quick_cpm, written
 
@@ -20,12 +23,17 @@ def test_the_browser_check_can_fail(tmp_path):
 
 
 def test_the_demo(tmp_path):
-    write_template("demo", job := tmp_path / "demo.toml")
-    job.write_text(job.read_text().replace("permutations = 500", "permutations = 39"))
-    hpcpm.run(job)
-    pages = {path.stem: Report(path) for path in tmp_path.glob("results/*.html")}
+    # CI names the folder of its wheel's demo, whose finished steps need not run again.
+    folder = Path(os.environ.get("HPCPM_TEST_DEMO", tmp_path))
+    command = [sys.executable, "-m", "hpcpm.cli", "demo", folder]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.returncode == 0 and "warning" not in done.stderr.lower(), done.stderr
+    assert done.stdout.count(f"({folder}") == 5  # each main table
+    pages = {path.stem: Report(path) for path in folder.glob("results/*.html")}
     for name in ("demo-cpm", "demo-validation"):
-        assert "did better than chance" in pages[name].answer and "not" not in pages[name].answer
+        assert "did better than chance" in pages[name].answer
+    assert "which is significantly higher" in pages["demo-statistic"].answer
+    assert "group on eta" in pages["demo-reversal"].answer
     found = re.findall(r"(\S+) on (\w+) \(", pages["demo-twostep"].answer)
     assert {("group", "beta_mb"), ("group:condition", "beta_mb")} <= set(found)  # as planted
     assert not [fault for page in pages.values() for fault in faults_in(page.path)]

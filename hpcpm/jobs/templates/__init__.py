@@ -1,4 +1,4 @@
-"""The job files that ``hpcpm init`` and ``hpcpm demo`` start from."""
+"""The files that ``hpcpm init`` and ``hpcpm demo`` start from."""
 
 from importlib import resources
 from pathlib import Path
@@ -8,7 +8,7 @@ from hpcpm.errors import InputError
 
 def write_template(name: str, path: Path) -> None:
     """Another file at ``path`` is left alone."""
-    text = (resources.files(__name__) / f"{name}.toml").read_bytes()
+    text = (resources.files(__name__) / name).read_bytes()
     try:
         if path.exists() and path.read_bytes() != text:
             raise InputError(f"{path} already exists. Choose another name, or delete it first.")
