@@ -17,12 +17,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcpm.compiling import kernel
-from hpcpm.connectome.prediction.learners.base import KernelFold, KernelLearner, Spectrum
+from hpcpm.connectome.prediction.learners.base import (
+    KernelFold,
+    KernelLearner,
+    Spectrum,
+    can_be_left_out,
+)
 
 #: The kernel's diagonal is 1. A grid that followed its spread would depend on the test subjects.
 PENALTIES = 10 ** np.arange(3, -4.1, -0.5)
-# What rounding leaves of a leverage of 1, and of the errors of an outcome that is constant.
-_NOTHING_LEFT, _NO_ERROR = 1e-9, 1e-18
+# What rounding leaves of the errors of an outcome that is constant.
+_NO_ERROR = 1e-18
 # The bound allows this share for rounding, and pays with so many columns for each test subject.
 _ROUNDING, _COLUMNS_FOR_A_TESTED = 1e-8, 2
 
@@ -135,8 +140,7 @@ def _better_fits(
     most_tested = max(len(fold.test) for fold in folds)
     lowest = np.full((len(folds), len(outcomes)), np.inf)
     rounding = _NO_ERROR * np.sum(outcomes**2, axis=1)
-    # Nothing can be said of a subject left out who alone has some level of a confound.
-    counted = [np.sum(fold.basis**2, axis=0) < 1 - _NOTHING_LEFT for fold in folds]
+    counted = [can_be_left_out(fold.basis) for fold in folds]
     for is_counted, fold in zip(counted, folds, strict=True):
         is_counted[fold.test] = False
     bases, taken_out = np.vstack([fold.basis for fold in folds]), np.empty(outcomes.shape)
