@@ -8,7 +8,8 @@ import pytest
 
 import hpcpm
 from hpcpm.compiling import CompilerClock
-from hpcpm.connectome import blocks, forecast, validation
+from hpcpm.connectome import blocks, forecast
+from hpcpm.connectome.models import new_scores
 from hpcpm.decision import power, recovery
 from hpcpm.decision.shuffle_blocks import Shuffling
 from hpcpm.engine.run import Rehearsal
@@ -80,8 +81,8 @@ def test_cpm_and_its_extension(charge, tmp_path, monkeypatch, most_subjects):
 
 def test_validate(charge):
     found = hpcpm.cpm(hpcpm.simulate_connectomes(40, 12), "score", repeats=1, permutations=0)
-    charge(validation, "_score_block", lambda _, block: len(block.shuffles))
-    ticks = charge(validation, "_bootstrap_block", lambda _, block: 3 * len(block.repeats))
+    charge(new_scores, "_score_block", lambda _, block: len(block.shuffles))
+    ticks = charge(new_scores, "_bootstrap_block", lambda _, block: 3 * len(block.repeats))
     data = hpcpm.simulate_connectomes(30, 12, seed=1)
     assert estimate_over_truth(ticks, hpcpm.validate, result=found, data=data) == pytest.approx(1)
 

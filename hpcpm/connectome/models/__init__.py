@@ -1,1 +1,1 @@
-"""Final models apart from their subjects: sharing them, reading published ones, applying them."""
+"""Final models apart from their subjects: shared, imported, and applied to a new sample."""

@@ -45,7 +45,10 @@ def _complete(edges: Edges) -> Iterator[Piece]:
 def _filled(edges: Edges, training: np.ndarray) -> Iterator[Piece]:
     for positions, values in (slab.gaps for slab in edges.slabs if slab.gaps is not None):
         kept = edges.usable[positions]
-        yield positions[kept], fill_with_mean(values[kept], training).astype(float)
+        # The mean of an edge that one subject has is their value, and a final model would keep it.
+        is_shared = np.isfinite(values[kept]).sum(axis=1, where=training, keepdims=True) > 1
+        filled = fill_with_mean(values[kept], training)
+        yield positions[kept], np.where(is_shared, filled, 0).astype(float)
 
 
 def pieces_of(edges: Edges, training: np.ndarray) -> Iterator[Piece]:

@@ -43,6 +43,8 @@ def test_an_export_validates_to_the_same_numbers(shared):
     assert len(hpcpm.tables(second)["performance"]) == 24
     assert "was not checked" in " ".join(second["scores"].attrs["notes"])
     assert "was not checked" not in " ".join(first["scores"].attrs["notes"])
+    (note,) = (note for note in first["scores"].attrs["notes"] if "no slope" in note)
+    assert "of the 24 models" in note
 
 
 def test_an_export_holds_nothing_of_any_one_subject(shared):
@@ -63,6 +65,14 @@ def test_an_export_holds_nothing_of_any_one_subject(shared):
             if variable.dtype.kind == "f":
                 assert not np.isin(variable.values[variable.values != 0], own).any()
     assert not any(b"secret" in file.read_bytes() for file in out.rglob("*") if file.is_file())
+
+
+def test_an_edge_that_one_subject_has_is_not_exported_as_its_mean():
+    data = study(1)
+    data["connectivity"].values[1:, 3] = np.nan
+    result = hpcpm.cpm(data, "y", model="kernel_ridge", missing="mean", repeats=1, permutations=0)
+    means = hpcpm.export_model(result)["model/mean"]
+    assert len(means) == 36 and not np.isin(means, data["connectivity"]).any()
 
 
 def test_an_export_is_written_once_and_over_nothing_else(shared):
