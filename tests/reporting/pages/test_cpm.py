@@ -9,7 +9,7 @@ from PIL import Image
 import hpcpm
 from hpcpm.jobs.running import read_job
 from hpcpm.reporting import writing
-from hpcpm.reporting.pages import cpm
+from hpcpm.reporting.pages import prediction
 from tests.reporting.reading import quick_cpm, without_atlas, written
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -171,7 +171,7 @@ def test_five_thousand_consensus_edges_of_one_sign_and_none_of_the_other(tmp_pat
 
 
 def test_many_outcomes_are_all_in_the_table_and_the_first_are_drawn(tmp_path, monkeypatch):
-    monkeypatch.setattr(cpm, "MOST_OUTCOMES", 1)
+    monkeypatch.setattr(prediction, "MOST_OUTCOMES", 1)
     names = ["w", "x", "y", "z"]
     data = without_atlas(hpcpm.simulate_connectomes(40, 8, outcomes=names))
     report = written(quick_cpm(data, names, repeats=1, model="ridge"), tmp_path / "page.html")

@@ -96,4 +96,6 @@ def test_a_validation_says_where_its_model_came_from(folder):
     assert "was not checked" in page and "Kernel ridge regression used all edges" in page
     published = hpcpm.import_model(np.eye(20, k=1), intercept=1, slope=2)
     hpcpm.report(hpcpm.validate(published, folder / "new.zarr", permutations=0), folder / "p.html")
-    assert "the line with intercept 1 and slope 2" in (folder / "p.html").read_text("utf-8")
+    page = (folder / "p.html").read_text("utf-8")
+    assert "the line with intercept 1 and slope 2" in page
+    assert "R²" in page and "q²" not in page  # which needs the discovery's mean
