@@ -1,13 +1,17 @@
 """The built-in tasks' models: their speed, their posteriors, their intervals and their tests.
 
-    python -m benchmarks.tasks [PART ...]
+    python -m benchmarks.tasks [PART ...] [--write]
 
-`posteriors` needs HPCPM_TEST_DATA. `nulls` takes ten CPU-minutes, and each of the others about one.
+`posteriors` needs HPCPM_TEST_DATA. `nulls` takes ten CPU-minutes, `coverage` and `checks` about
+three, and each of the others under two.
 """
 
+import itertools
 import logging
 import os
 import sys
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -15,13 +19,15 @@ import numpy as np
 import pandas as pd
 
 import hpcpm
+from benchmarks.pages import show_table
 from benchmarks.units import cpu_seconds, measure_l, seconds_for
 from hpcpm.decision.compiler import codegen, evaluation
 from hpcpm.decision.compiler.trial_loops import likelihood_loop, recording_loop
 from hpcpm.decision.hierarchy.population import Population
 from hpcpm.decision.model import as_model
 from hpcpm.decision.sessions import Sessions
-from hpcpm.decision.task import as_task, planned_environment
+from hpcpm.decision.task import as_task, planned_environment, study_environment
+from hpcpm.decision.tasks import TASK_OF_MODEL, TASKS
 
 MODELS = [
     *("bandit2arm_delta", "bandit4arm_4par", "prl_fictitious", "prl_rp", "gng_m1", "gng_m4"),
@@ -51,20 +57,23 @@ def distances_from_stan(name):
 
 
 def posteriors():
-    unit = measure_l()
+    unit, rows = measure_l(), []
     for name, stan in _STAN.items():
-        yield f"{name}: at most {abs(distances_from_stan(name)).max():.2f} SD from Stan's posterior"
-        trials, priors, _ = _hbayesdms_study(name)
-        for draws in 0, 500:
-            runs = [
-                _timed_fit(trials, name, hyperpriors=priors, draws=draws, seed=n) for n in range(10)
-            ]
-            seconds, sizes = np.transpose(runs)
-            cost = seconds.mean() / unit
-            yield (
-                f"  draws={draws}: the whole call takes {cost:,.0f} L, {stan / cost:.0f} times as "
-                f"fast as Stan, for {min(sizes):.0f} to {max(sizes):.0f} effective draws"
-            )
+        distance, (trials, priors, _) = abs(distances_from_stan(name)).max(), _hbayesdms_study(name)
+        runs = [_timed_fit(trials, name, hyperpriors=priors, seed=seed) for seed in range(10)]
+        seconds, sizes = np.transpose(runs)
+        rows.append(
+            {
+                "Model": f"`{name}`",
+                "Subjects": trials.sizes["session"],
+                "Largest difference, in posterior SDs": f"{distance:.2f}",
+                "Our effective draws": f"{min(sizes):.0f} to {max(sizes):.0f}",
+                "Stan": f"{stan:,} L",
+                "hpcpm": f"{seconds.mean() / unit:,.0f} L",
+                "Ratio": f"{stan * unit / seconds.mean():.0f}",
+            }
+        )
+    show_table("beside-hbayesdm", rows)
 
 
 def _timed_fit(*arguments, **options):
@@ -73,19 +82,37 @@ def _timed_fit(*arguments, **options):
     return cpu_seconds() - began, hpcpm.tables(result)["population"].ess.min()
 
 
-def kernels():
-    for name in (*MODELS, "bandit3arm_delta", "bandit5arm_delta", "bandit10arm_delta"):
-        model = as_model(name)
-        cohort = Sessions.of(hpcpm.simulate_trials(64, model=name, conditions=1)).cohort(model)
-        sessions = np.tile(cohort.sessions, 20)
-        points = Population.of(model).coefficients.repeat(len(sessions), axis=0)
-        parts = []
-        for purpose in "value", "derivatives":
-            arguments = cohort.likelihood(purpose), sessions, points, purpose == "derivatives"
-            each = 1e9 * seconds_for(evaluation.terms_at, *arguments, tries=9) / len(sessions) / 150
-            steps = len(likelihood_loop(model, purpose == "derivatives").steps)
-            parts.append(f"{purpose} {each:6.1f} ns a trial, in {steps:5,} steps")
-        yield f"{name:<18} {'; '.join(parts)}"
+def calls():
+    """Each task's first model, through the public calls."""
+    unit, rows = measure_l(), []
+    for task in TASKS.values():
+        name, row = next(iter(task.models)), {"Task": f"`{task.name}`"}
+        for sessions in 50, 5000:
+            simulate = partial(hpcpm.simulate_trials, sessions, conditions=1, task=task.name)
+            trials = simulate()
+            timed = {
+                "`simulate_trials`": simulate,
+                "`describe`": partial(hpcpm.describe, trials, "group"),
+                "Robust `fit`": partial(hpcpm.fit, trials, name, algorithm="robust", draws=0),
+            }
+            if sessions == 50:
+                timed["Default `fit`"] = partial(hpcpm.fit, trials, name)
+                timed["`recover`"] = partial(hpcpm.recover, models=name, runs=1, subjects=sessions)
+            for label, call in timed.items():
+                cost = seconds_for(call, tries=2 if sessions == 50 else 1) / unit
+                row[label] = "; ".join(filter(None, [row.get(label), f"{cost:,.0f}"]))
+        rows.append(row)
+    show_table("task-calls", rows)
+
+
+def _trial_cost(model, purpose):
+    """Nanoseconds."""
+    cohort = Sessions.of(hpcpm.simulate_trials(64, model=model, conditions=1)).cohort(model)
+    sessions = np.tile(cohort.sessions, 20)
+    points = Population.of(model).coefficients.repeat(len(sessions), axis=0)
+    arguments = cohort.likelihood(purpose), sessions, points, purpose == "derivatives"
+    seconds = seconds_for(evaluation.terms_at, *arguments, tries=9)
+    return 1e9 * seconds / cohort.lengths[sessions].sum()
 
 
 def large_model(arms, parameters):
@@ -101,27 +128,29 @@ def large_model(arms, parameters):
     return hpcpm.Model(f"{arms} arms, {parameters} parameters", rule, scales, {"value": [0] * arms})
 
 
-def compiling():
-    models = [
-        *map(as_model, [*MODELS, "lagged_regression_3", "bandit10arm_delta", "bandit16arm_4par"])
-    ]
-    for model in (
-        *models,
-        large_model(4, 16),
-        large_model(10, 8),
-        large_model(10, 16),
-        large_model(16, 16),
+def _compiling_seconds(model):
+    game = planned_environment(None if model.task else as_task("bandit"), [model]).game(model)
+    with (
+        mock.patch.object(codegen, "kept_code", lambda compiler, _, *given: compiler(*given)),
+        mock.patch.object(evaluation, "_addresses", {}),
     ):
-        game = planned_environment(None if model.task else as_task("bandit"), [model]).game(model)
-        with (
-            mock.patch.object(codegen, "kept_code", lambda compiler, _, *given: compiler(*given)),
-            mock.patch.object(evaluation, "_addresses", {}),
-        ):
-            purposes = "value", "derivatives", recording_loop, game
-            seconds = sum(
-                seconds_for(evaluation.address_of, model, each, tries=1) for each in purposes
+        purposes = "value", "derivatives", recording_loop, game
+        return sum(seconds_for(evaluation.address_of, model, each, tries=1) for each in purposes)
+
+
+def models():
+    names = [f"bandit{arms}arm_delta" for arms in (3, 5, 10)]
+    names += ["dd_hyperbolic", "gng_m4", "igt_orl", "pstRT_rlddm1", "bandit16arm_4par"]
+    rows = []
+    for model in *map(as_model, names), large_model(16, 16):
+        row = {"Model": f"`{model.name}`" if model.task else model.name}
+        for purpose, label in ("value", "Likelihood"), ("derivatives", "With derivatives"):
+            steps = len(likelihood_loop(model, purpose == "derivatives").steps)
+            row[label] = f"{steps:,} steps" + (
+                f", {_trial_cost(model, purpose):.1f} ns" if model.task else ""
             )
-        yield f"{model.name:<24} {seconds:.2f} s, {len(likelihood_loop(model, True).steps):,} steps"
+        rows.append(row | {"Compiling": f"{_compiling_seconds(model):.1f} s"})
+    show_table("model-costs", rows)
 
 
 def recovered(name, runs=5, subjects=30):
@@ -129,15 +158,82 @@ def recovered(name, runs=5, subjects=30):
     return hpcpm.tables(result)
 
 
+def _span(values, form):
+    return " to ".join(dict.fromkeys(format(end, form) for end in (min(values), max(values))))
+
+
 def coverage():
-    for name in (*MODELS, "bandit3arm_delta", "lagged_regression", "lagged_regression_3"):
-        tables = recovered(name)
-        each, covered = tables["parameters"], tables["values"].covered
-        yield (
-            f"{name:<20} {covered.mean():.1%} of {len(covered):,}, lowest "
-            f"{each.coverage.min():.0%}; r from {each.r.min():.2f} to {each.r.max():.2f}; "
-            f"{(~tables['fits'].converged).sum()} unconverged"
+    groups = {}
+    for name in TASK_OF_MODEL:
+        is_listed = name in (*MODELS, "bandit3arm_delta") or not name.startswith("bandit")
+        label = f"`{name}`" if is_listed else f"Each other `{name.partition('arm')[2]}` bandit"
+        groups.setdefault(label, []).append(recovered(name))
+    rows = []
+    for label, results in groups.items():
+        each = pd.concat(tables["parameters"] for tables in results)
+        pooled = [tables["values"].covered.mean() for tables in results]
+        rows.append(
+            {
+                "Model": label,
+                "Coverage": _span(pooled, ".1%"),
+                "Its lowest for a parameter": f"{each.coverage.min():.0%}",
+                "`r`": _span(each.r, ".2f"),
+            }
         )
+    show_table("task-coverage", rows)
+
+
+def checks_held(name, seed, algorithm):
+    """For each measure: whether a study of the true model is inside its check's interval."""
+    trials = hpcpm.simulate_trials(40, 100, conditions=1, model=name, seed=seed)
+    fit = hpcpm.fit(trials, name, algorithm=algorithm, draws=0, seed=seed)
+    table = hpcpm.tables(fit)["checks"].set_index("measure")
+    return table.observed.between(table.lower, table.upper)
+
+
+def checks(studies=60):
+    rows = []
+    for name in "onysk2020", "prl_rp", "bandit3arm_delta", "gng_m4", "igt_pvl_delta":
+        rows.append({"Model": f"`{name}`"})
+        for algorithm in "robust", "sampled":
+            held = pd.DataFrame(checks_held(name, seed, algorithm) for seed in range(studies))
+            rows[-1][f"`{algorithm}`"] = f"{held.mean(axis=None):.0%}; {held.mean().min():.0%}"
+    show_table("task-checks", rows)
+
+
+#: A model, what it plays, and the words that are true of that task's chances.
+HIDDEN_TASKS = {
+    "The standard two-step task": ("onysk2020", "twostep", "don't rule out"),
+    "Two-step, drifting by 0.1 from 0 to 1": (
+        "onysk2020",
+        {"name": "twostep", "drift": 0.1, "bounds": (0, 1)},
+        "drift between",
+    ),
+    "A drifting bandit": ("bandit3arm_delta", "bandit", "drift between"),
+    "A bandit that is fixed in each session": (
+        "bandit3arm_delta",
+        {"name": "bandit", "drift": 0},
+        "fixed in each",
+    ),
+    "Reversals of 0.7 and 0.3": ("prl_rp", {"name": "prl", "chance": 0.7}, "reverse"),
+    "Go/no-go": ("gng_m1", "gng", "fixed, at the rates"),
+}
+
+
+def said_of_task(label, subjects, seed):
+    """Whether the true way is named "alone", "among others", or "not" at all."""
+    name, task, truth = HIDDEN_TASKS[label]
+    trials = hpcpm.simulate_trials(subjects, 100, conditions=1, model=name, task=task, seed=seed)
+    said = study_environment(None, Sessions.of(trials), [as_model(name)], seed).description
+    return "not" if truth not in said else "among others" if "tell which" in said else "alone"
+
+
+def inference(studies=100):
+    rows = [{"Truth": label} for label in HIDDEN_TASKS]
+    for row, subjects in itertools.product(rows, (10, 20, 80)):
+        said = Counter(said_of_task(row["Truth"], subjects, seed) for seed in range(studies))
+        row[f"{subjects} subjects"] = f"{said['alone']}; {said['among others']}; {said['not']}"
+    show_table("task-inference", rows)
 
 
 def null_p_values(name, seed):
@@ -149,21 +245,27 @@ def null_p_values(name, seed):
 
 
 def nulls(studies=200):
+    rows = []
     for name in "bandit3arm_delta", "dd_hyperbolic", "choiceRT_ddm":
         each = pd.concat(null_p_values(name, seed).assign(seed=seed) for seed in range(studies))
-        rates = (each.p <= 0.05).groupby(each.parameter).mean().round(3).to_dict()
-        family = (each.groupby("seed").p_fwer.min() <= 0.05).mean()
-        yield f"{name}: {(each.p <= 0.05).mean():.1%} of {len(each)} tests {rates}"
-        yield f"  family-wise, {family:.1%} of {studies} studies"
+        rows.append(
+            {
+                "Model": f"`{name}`",
+                "All tests": f"{(each.p <= 0.05).mean():.1%}",
+                "Each parameter": _span((each.p <= 0.05).groupby(each.parameter).mean(), ".1%"),
+                "Family-wise": f"{(each.groupby('seed').p_fwer.min() <= 0.05).mean():.1%}",
+            }
+        )
+    show_table("task-nulls", rows)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (compiling, kernels, posteriors, coverage, nulls)}
+    each = models, calls, posteriors, coverage, checks, inference, nulls
+    parts = {part.__name__: part for part in each}
     logging.getLogger("hpcpm").setLevel(logging.WARNING)
     with hpcpm.connect("local"):
-        for name in sys.argv[1:] or parts:
-            for line in parts[name]():
-                print(line, flush=True)
+        for name in [word for word in sys.argv[1:] if word != "--write"] or parts:
+            parts[name]()
 
 
 if __name__ == "__main__":

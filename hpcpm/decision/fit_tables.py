@@ -18,10 +18,12 @@ from hpcpm.decision.hierarchy.posterior import Posteriors
 from hpcpm.decision.hierarchy.sampling.draws import Draws
 from hpcpm.decision.plan import FitPlan
 from hpcpm.decision.population_tables import population_tables, shortfalls
-from hpcpm.decision.predictions.checks import MOST_REPLAYS, check_tables
+from hpcpm.decision.predictions.agents import laplace_draws
+from hpcpm.decision.predictions.checks import check_tables, replays_for
 from hpcpm.decision.predictions.trials import TrialValues, trial_values
 from hpcpm.decision.summaries import labelled
 from hpcpm.decision.tasks.environment import Environment, UnplayableError
+from hpcpm.stats.streams import generator
 from hpcpm.store.frames import Cells, long_table
 
 # A posterior SD on the fitting scale that only a flat prior allows, where the data set no limit.
@@ -92,9 +94,9 @@ class ModelFit:
         return statuses
 
     @cached_property
-    def evidence(self) -> pd.DataFrame:
+    def evidence(self) -> list[dict[str, Any]]:
         """A row for each cell."""
-        return pd.DataFrame([self._evidence(cell) for cell in range(len(self.cell_fits))])
+        return [self._evidence(cell) for cell in range(len(self.cell_fits))]
 
     @cached_property
     def by_trial(self) -> TrialValues:
@@ -104,11 +106,23 @@ class ModelFit:
         self, played: Environment | UnplayableError, seed: int
     ) -> tuple[dict[str, pd.DataFrame], str]:
         """The tables of its predictive checks; and why nothing was simulated, if so."""
-        plan, natural = self.plan, self.estimates["estimate"][:, None]
-        if self.draws:  # the estimates are shrunk, and would leave out their own uncertainty
-            natural = self.draws.natural_points(MOST_REPLAYS)
+        plan, natural = self.plan, self._agents(seed)
         factors = labelled(plan.sessions.table, plan.factors)
         return check_tables(plan.sessions, self.model, natural, plan.cells, factors, played, seed)
+
+    def _agents(self, seed: int) -> np.ndarray:
+        """(session, draw, parameter). Estimates are shrunk, so agents with them are too alike."""
+        count = max(replays_for(cell) for cell in self.plan.cells)
+        if self.draws:
+            return self.draws.natural_points(count)
+        if self.is_flat:  # which shrinks nothing
+            return self.estimates["estimate"][:, None]
+        random, parts = generator(seed, "agents"), []
+        for cohort, (fit, posterior, _) in zip(self.cohorts, self.cell_fits, strict=True):
+            normal = random.standard_normal((len(cohort.sessions), count, len(cohort.model.scales)))
+            parts.append(laplace_draws(cohort, fit.population, posterior.points, normal))
+        points = np.concatenate(parts)[self._order]
+        return to_natural(self.model, points.reshape(-1, points.shape[2]))[0].reshape(points.shape)
 
     def tables(self, checks: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         plan, table, posterior = self.plan, self.plan.sessions.table, self.posteriors
@@ -116,18 +130,19 @@ class ModelFit:
         labels, factors = labelled(table, keys), labelled(table, plan.factors)
         cells = labelled(table, plan.by).iloc[[cell[0] for cell in plan.cells]]
         parameters = {"parameter": list(self.model.parameters)}
+        by_session = {
+            "trials": self.trials,
+            "nll": posterior.nll,
+            "nlml": posterior.nlml,
+            "nlml_sampled": posterior.nlml_sampled,
+            "pseudo_r2": self.by_trial.pseudo_r2,
+            "status": self.statuses,
+        }
         return {
             "estimates": long_table(
                 labels, parameters, self.estimates | {"status": self.statuses[:, None]}
             ),
-            "sessions": labels.assign(
-                trials=self.trials,
-                nll=posterior.nll,
-                nlml=posterior.nlml,
-                nlml_sampled=posterior.nlml_sampled,
-                pseudo_r2=self.by_trial.pseudo_r2,
-                status=self.statuses,
-            ),
+            "sessions": pd.DataFrame(dict(labels.items()) | by_session),
             "statuses": pd.DataFrame(
                 Counter(self.statuses).most_common(), columns=["status", "sessions"]
             ),
@@ -135,7 +150,7 @@ class ModelFit:
                 Cells.of(factors), parameters, self.estimates["estimate"]
             ),
             **checks,
-            "models": cells.reset_index(drop=True).join(self.evidence),
+            "models": cells.reset_index(drop=True).join(pd.DataFrame(self.evidence)),
             **population_tables(self.model, cells, self.cell_fits, self.full, self.is_flat),
         }
 
@@ -192,35 +207,39 @@ class ModelFit:
 
 
 def _distributions(cells: Cells, parameters: Any, estimates: np.ndarray) -> pd.DataFrame:
-    values = cells.grouped(estimates)
-    columns = {"sessions": values.count(), "mean": values.mean(), "sd": values.std()}
-    columns |= {"q1": values.quantile(0.25), "median": values.median(), "q3": values.quantile(0.75)}
+    columns = dict(zip(("sessions", "mean", "sd"), cells.moments(estimates), strict=True))
+    each = (estimates[cells.cell_of == cell] for cell in range(len(cells.labels)))
+    quartiles = np.stack([np.quantile(own, [0.25, 0.5, 0.75], axis=0) for own in each], axis=1)
+    columns |= dict(zip(("q1", "median", "q3"), quartiles, strict=True))
     return long_table(cells.labels, parameters, columns)
 
 
 def comparison_table(fits: list[ModelFit], responses: int) -> pd.DataFrame:
     """Fits to the same responses, best first: by sampled evidence, where there is any."""
-    table = pd.DataFrame([fit.evidence[_TOTALS].sum(skipna=False) for fit in fits])
-    table *= 1 if responses else np.nan
-    table.insert(0, "model", [fit.model.name for fit in fits])
-    variances = np.array([np.sum(fit.evidence.nlml_sampled_se.to_numpy() ** 2) for fit in fits])
-    suffix = "" if table.nlml_sampled.isna().any() else "_sampled"
-    scores = table[f"ibic{suffix}"]
-    best = scores.to_numpy().argsort()[0]
+    totals = {
+        name: np.array([sum(cell[name] for cell in fit.evidence) for fit in fits])
+        * (1 if responses else np.nan)
+        for name in _TOTALS
+    }
+    variances = np.array([fit.posteriors.sampling_variance.sum() for fit in fits])
+    suffix = "" if np.isnan(totals["nlml_sampled"]).any() else "_sampled"
+    scores = totals[f"ibic{suffix}"]
+    best, *_ = order = scores.argsort(kind="stable")
     columns = {
+        "model": [fit.model.name for fit in fits],
+        **totals,
         "nlml_sampled_se": np.sqrt(variances),
-        "criterion": scores.name,
+        "criterion": f"ibic{suffix}",
         "difference": scores - scores[best],
-        "difference_se": 2 * np.sqrt(variances + variances[best]) * (table.index != best),
-        "rank": scores.rank(method="min"),
+        "difference_se": 2 * np.sqrt(variances + variances[best]) * (np.arange(len(fits)) != best),
+        "rank": np.where(np.isnan(scores), np.nan, 1 + scores[order].searchsorted(scores)),
         "responses": responses,
-        "converged": [fit.evidence.converged.all() for fit in fits],
+        "converged": [all(cell["converged"] for cell in fit.evidence) for fit in fits],
     }
     evidence = np.column_stack([-getattr(fit.posteriors, f"nlml{suffix}") for fit in fits])
     if len(fits) > 1 and responses and np.isfinite(evidence).all():
-        subjects = Cells.of(fits[0].plan.sessions.table[["subject"]])
-        evidence = subjects.grouped(evidence).sum().to_numpy()
+        evidence = Cells.of(fits[0].plan.sessions.table[["subject"]]).sums(evidence)
         leads = pd.DataFrame(evidence - evidence[:, [best]])
         columns["difference_se_subjects"] = 2 * np.sqrt(len(leads)) * leads.std()
         columns |= model_frequencies(evidence)
-    return table.assign(**columns).sort_values("rank", kind="stable", ignore_index=True)
+    return pd.DataFrame(columns).take(order)

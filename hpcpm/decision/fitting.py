@@ -99,8 +99,8 @@ def fit(
     permutations
         Shuffles of each term. Raising it extends a finished result.
     exclude
-        Leaves subjects out, by "paper" or by the rules ``missed``, ``reward_sd``, ``same_choice``
-        and ``rules``.
+        Leaves subjects out, by the rules ``missed``, ``reward_sd``, ``same_choice`` and ``rules``.
+        "paper" stands for those of Onysk and Seriès (2020).
     where
         A pandas query that picks sessions, such as "age >= 18".
     seed

@@ -10,7 +10,7 @@ from hpcpm.decision.hierarchy.em import EStep, Fit, fit_plain, fit_robust
 from hpcpm.decision.hierarchy.population import Cohort, Population
 from hpcpm.decision.hierarchy.sampling.hyperpriors import GivenPriors
 from hpcpm.decision.hierarchy.sampling.rounds import Request
-from hpcpm.decision.model import Model, as_model, name_or_record
+from hpcpm.decision.model import Model, as_model
 from hpcpm.options import Count, Formerly, Settings, read_as
 
 _FEWEST_DRAWS = 50  # with fewer, the prior's tenth of them is next to none
@@ -94,9 +94,3 @@ class FitSettings(NamedTuple):
 
     def request(self, cohort: Cohort, prior: Population | None = None, *study: int) -> Request:
         return Request(cohort, self.full, self.hyperpriors, prior, self.seed, study)
-
-
-def changed_in_version_4(algorithm: str, models: list[Model]) -> bool:
-    """It samples, and has new typical populations for our models, where the robust EM starts."""
-    is_named = any(isinstance(name_or_record(model), str) for model in models)
-    return algorithm == "sampled" or (algorithm == "robust" and is_named)

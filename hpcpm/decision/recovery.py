@@ -25,7 +25,6 @@ from hpcpm.decision.options import (
     Draws,
     FitSettings,
     GivenModels,
-    changed_in_version_4,
 )
 from hpcpm.decision.plan import FEWEST_SUBJECTS
 from hpcpm.decision.priors import as_pairs, fitted_populations, given_populations, population_record
@@ -84,8 +83,10 @@ def study_hashes(options: Options, plans: list[PlannedStudy]) -> dict[str, str]:
 
 def first_same_version(options: Options, models: list[Model]) -> int:
     """The oldest version of the method that gives these studies the same numbers."""
+    # Version 4 samples, and has new typical populations for our models, where the robust EM starts.
     is_named = any(isinstance(name_or_record(model), str) for model in models)
-    if changed_in_version_4(options.algorithm, models) or (is_named and options.fit is None):
+    uses_typical = options.algorithm == "robust" or options.fit is None
+    if options.algorithm == "sampled" or (is_named and uses_typical):
         return 4
     return 3 if any(model.may_skip_responses for model in models) else 2
 

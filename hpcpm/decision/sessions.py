@@ -42,7 +42,8 @@ class Sessions:
         if is_users:
             dataset = as_declared(dataset, "trials", task.variables)
             unknown = BY_TRIAL, np.broadcast_to(np.nan, [dataset.sizes[name] for name in BY_TRIAL])
-            dataset = dataset.assign({name: unknown for name in task.times if name not in dataset})
+            if untimed := [name for name in task.times if name not in dataset.variables]:
+                dataset = dataset.assign(dict.fromkeys(untimed, unknown))
         events = task.events(dataset, is_users)
         is_padding = np.arange(dataset.sizes["trial"]) >= table.length.to_numpy()[:, None]
         for values in events.values():

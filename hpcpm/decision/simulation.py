@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat
 
 from hpcpm.calls import Options, Work, call
 from hpcpm.decision.compiler.evaluation import to_natural
+from hpcpm.decision.compiler.games import Game
 from hpcpm.decision.hierarchy.population import Cohort, Population, spans
 from hpcpm.decision.model import Model, ModelOption, as_model
 from hpcpm.decision.priors import given_populations
@@ -25,6 +26,7 @@ from hpcpm.options import Count, Estimate, Names, OneOrMore, Seed, read_as
 from hpcpm.stats.streams import generator
 from hpcpm.store.datasets import create_data
 from hpcpm.store.reading import StorePath
+from hpcpm.store.schemas import BY_TRIAL
 
 GROUPS, CONDITIONS = ("control", "patient"), ("neutral", "salient")
 MOST_TRIALS = 10**8  # in one simulated study
@@ -40,18 +42,21 @@ Effects = dict[str, dict[str, FiniteFloat]]
 
 
 class SimulatedStudy(NamedTuple):
-    table: pd.DataFrame  # subject, condition, group and age, for each session
+    labels: dict[str, np.ndarray]  # subject, condition, group and age, for each session
     points: np.ndarray  # (session, parameter), on the fitting scale
     columns: dict[str, np.ndarray]  # each (session, trial)
 
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.labels)
+
     def cohort(self, model: Model) -> Cohort:
-        sessions, trials = self.columns["number"].shape
+        sessions, trials = next(iter(self.columns.values())).shape
 
         def column(name: str) -> np.ndarray:
             if name in model.signs_before and name not in self.columns:
-                return np.pad(2.0 * self.columns[model.signs_before[name]] - 1, [(0, 0), (1, 0)])[
-                    :, :-1
-                ]
+                signs = 2.0 * self.columns[model.signs_before[name]][:, :-1] - 1
+                return np.pad(signs, [(0, 0), (1, 0)])
             if name not in self.columns:
                 raise InputError(f"{model.name} reads {name!r}, which the simulated trials lack.")
             return self.columns[name]
@@ -138,21 +143,25 @@ class PlannedStudy(NamedTuple):
                 )
 
         natural, played = to_natural(self.model, points)[0], self.played
-        game, parts = played.game(self.model), []
-        kept = dict.fromkeys([*played.inputs, *self.model.names_read, *self.wanted, "number"])
+        game, by_trial = Game.of(self.model, played.rule), dict[str, np.ndarray]()
+        kept = dict.fromkeys([*played.inputs, *self.model.names_read, *self.wanted])
         for span in spans(len(place), max(1, TRIALS_AT_ONCE // self.trials)):
-            sessions = np.array(span)
-            is_second = place[sessions] % 2 == 1
+            sessions, some = np.array(span), slice(span.start, span.stop)
             outputs, inputs = played.play(
-                game, natural[span], sessions, is_second, self.trials, random
+                game, natural[some], sessions, place[some] % 2 == 1, self.trials, random
             )
-            parts.append(outputs | {name: inputs[name] for name in kept if name in inputs})
-        by_trial = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            for name, values in (outputs | {n: inputs[n] for n in kept if n in inputs}).items():
+                if name not in by_trial:
+                    by_trial[name] = np.empty((len(place), self.trials), values.dtype)
+                by_trial[name][some] = values
         ids = np.array([f"s{number + 1:0{len(str(subjects))}}" for number in range(subjects)])
-        columns = {"subject": ids, "group": groups, "age": ages}
-        table = pd.DataFrame({name: values.repeat(each) for name, values in columns.items()})
-        table.insert(1, "condition", np.array(sorted(self.conditions))[place])
-        return SimulatedStudy(table, points, by_trial)
+        labels = {
+            "subject": ids.astype(object).repeat(each),
+            "condition": np.array(sorted(self.conditions), object)[place],
+            "group": groups.astype(object).repeat(each),
+            "age": ages.repeat(each),
+        }
+        return SimulatedStudy(labels, points, by_trial)
 
 
 def shared_out(subjects: int, groups: Sequence[str]) -> dict[str, int]:
@@ -278,19 +287,23 @@ class _Simulation:
 
     def _dataset(self) -> xr.Dataset:
         model, trials, played = self.plan.model, self.plan.trials, self.plan.played
-        table, points, columns = self.plan.simulate(generator(self.seed, "trials"))
-        table["length"] = trials
-        table[[f"true_{name}" for name in model.parameters]] = to_natural(model, points)[0]
-        task, shape = _task_of_trials(model, played), columns["number"].shape
+        task = _task_of_trials(model, played)
+        labels, points, columns = self.plan.simulate(generator(self.seed, "trials"))
+        true = zip(model.parameters, to_natural(model, points)[0].T.copy(), strict=True)
+        labels |= {"length": np.full(len(points), trials)}
+        labels |= {f"true_{name}": values for name, values in true}
+        outputs = *model.response_columns, *dict(played.rule["gives"])
         by_trial = {
-            name: columns[name].astype(np.int8 if name in task.options else float)
-            for name in (*task.options, *played.game(model).outputs, *played.inputs)
+            name: columns[name].astype(np.int8 if name in task.options else float, copy=False)
+            for name in (*task.options, *outputs, *played.inputs)
             if name in columns
         }
-        by_trial |= {n: np.full(shape, np.nan, np.float32) for n in task.times if n not in by_trial}
+        for name in task.times:
+            if name not in by_trial:
+                by_trial[name] = np.full((len(points), trials), np.nan, np.float32)
         return xr.Dataset(
-            {name: (("session", "trial"), values) for name, values in by_trial.items()}
-            | {name: ("session", table[name].to_numpy(copy=True)) for name in table},
+            {name: xr.Variable(BY_TRIAL, v, fastpath=True) for name, v in by_trial.items()}
+            | {name: xr.Variable("session", v, fastpath=True) for name, v in labels.items()},
             coords={"trial": np.arange(1, trials + 1)},
             attrs={
                 "notes": [f"Simulated from {model.name}, with seed {self.seed}."],

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -20,7 +21,6 @@ from hpcpm.decision.hierarchy.sampling.rounds import CHAINS, KEPT_SWEEPS
 from hpcpm.decision.model import Model, as_model, name_or_record
 from hpcpm.decision.options import (
     FitSettings,
-    changed_in_version_4,
 )
 from hpcpm.decision.plan import FitPlan
 from hpcpm.decision.population_tables import posterior_group
@@ -110,12 +110,6 @@ class StudyFit:
         except UnplayableError as error:
             return error
 
-    def _plays_as_before(self) -> bool:
-        """Before version 4, agents played the standard task, and were fed any other column."""
-        columns = {name for model in self.models for name in model.columns} - {"number"}
-        is_fed = bool(columns - set(self.plan.sessions.table))
-        return not is_fed and getattr(self.played, "options", None) == {}
-
     def analysis(self) -> Analysis:
         plan, cohorts, prior = self.plan, self.cohorts, self.options.prior
         designs = [plan.design] if plan.design else getattr(plan.tests, "mixed", [])
@@ -134,21 +128,15 @@ class StudyFit:
         elif isinstance(prior, Mapping):
             in_order = {name: prior[name] for model in self.models for name in model.parameters}
             prior = as_pairs(self.models, in_order)
-        # Version 3 integrates the models' frequencies, and heeds what a rule counts.
-        has_frequencies = len(self.models) > 1 and not self.is_flat
-        skips = (self.counts.shared_trials < plan.sessions.complete.sum(axis=1)).any()
-        since = 3 if has_frequencies or skips or self.counts.restricted else 2
         # An earlier fit's models hold their own parameters, and ours are kept as they were given.
         given = map(as_model, self.options.models) if self.options.fixed else self.models
         models, algorithm = [name_or_record(model) for model in given], self.settings.algorithm
-        has_changed = changed_in_version_4(algorithm, self.models) or not self._plays_as_before()
         return Analysis(
             hashes,
             self.estimate,
             self.compute,
             rehearse=self.rehearse,
             idle_options=[name for name, is_idle in idle.items() if is_idle],
-            unchanged_since=4 if has_changed else since,
             kept_as={"models": models, "prior": prior, "algorithm": algorithm},
         )
 
@@ -268,10 +256,12 @@ def _tables(
     for name in each[0]:
         for model, own in zip(models, each, strict=True):
             own[name].insert(0, "model", model)
-        tables[name] = pd.concat(own[name] for own in each)
+        tables[name] = pd.concat(own[name] for own in each) if len(each) > 1 else each[0][name]
     tables |= {"comparison": comparison, "exclusions": left_out}
-    by_reason = left_out.groupby("reason", sort=False).subject
-    tables["exclusion_counts"] = by_reason.nunique().reset_index(name="subjects")
+    reasons = np.array(list(dict.fromkeys(left_out.reason)), object)
+    subjects = [left_out.subject[left_out.reason == reason].nunique() for reason in reasons]
+    counts = {"reason": reasons, "subjects": np.array(subjects, int)}
+    tables["exclusion_counts"] = pd.DataFrame(counts)
     first = [name for name in _FIRST_TABLES if len(tables[name])]
     return {name: tables[name] for name in (*first, *tables)}
 
@@ -283,7 +273,7 @@ def _warn_of_problems(fits: list[ModelFit], nulls: list[Null], refits: Iterable[
         for place, (population_fit, *_) in enumerate(fit.cell_fits):
             if not population_fit.converged or population_fit.collapsed.all(axis=0).any():
                 name = ", ".join(filter(None, [model, fit.plan.cell_name(place)]))
-                warn(f"{name}: {fit.evidence.status[place]}.", ConvergenceWarning)
+                warn(f"{name}: {fit.evidence[place]['status']}.", ConvergenceWarning)
     if fits[0].plan.by and not fits[0].plan.tests:
         warn(
             "Nothing is tested: that takes a factor of two levels, and sessions in every cell.",

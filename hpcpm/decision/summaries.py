@@ -54,8 +54,8 @@ def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFram
     compared = [*totals, *sessions.task.compared(own)]
     splits = list(labels.columns[1:])
     cells = Cells.of(measures[splits])
-    values = cells.grouped(measures[compared].to_numpy(float))
-    performance = {"subjects": values.count(), "mean": values.mean(), "sd": values.std()}
+    values = cells.moments(measures[compared].to_numpy(float))
+    performance = {"subjects": values.known, "mean": values.mean, "sd": values.sd}
     return {
         "performance": long_table(cells.labels, {"measure": compared}, performance),
         "comparisons": _comparisons(measures, splits[:-1], compared),

@@ -8,6 +8,18 @@ import pandas as pd
 import xarray as xr
 
 
+class Moments(NamedTuple):
+    """Each (cell, item), of the values that aren't NaN."""
+
+    known: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+
+    @property
+    def se(self) -> np.ndarray:
+        return self.sd / np.sqrt(self.known.clip(1))
+
+
 class Cells(NamedTuple):
     """The combinations of labels that some rows have, in sorted order."""
 
@@ -21,9 +33,21 @@ class Cells(NamedTuple):
             cell_of = labels.groupby(list(labels), dropna=False).ngroup().to_numpy()
         return cls(labels.iloc[np.unique(cell_of, return_index=True)[1]], cell_of)
 
-    def grouped(self, values: np.ndarray) -> Any:
-        """Values (row, item) by cell, for pandas to summarise."""
-        return pd.DataFrame(values).groupby(self.cell_of)
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """(cell, item), from values (row, item). NaN counts as 0."""
+        columns = np.where(np.isnan(values), 0, values).T
+        return np.array([np.bincount(self.cell_of, column) for column in columns]).T
+
+    def moments(self, values: np.ndarray) -> Moments:
+        known = self.sums(~np.isnan(values)).astype(int)
+        mean = ratio(self.sums(values), known)
+        squares = self.sums((values - mean[self.cell_of]) ** 2)
+        return Moments(known, mean, np.sqrt(ratio(squares, known - 1)))
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where there is nothing to divide among."""
+    return part / np.where(whole > 0, whole, np.nan)
 
 
 def long_table(outer: Any, inner: Any, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -35,9 +59,8 @@ def long_table(outer: Any, inner: Any, columns: Mapping[str, Any]) -> pd.DataFra
         for table, places in zip(tables, np.indices(shape), strict=True)
         for name, column in table.items()
     }
-    return pd.DataFrame(
-        labels | {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-    )
+    values = {name: np.broadcast_to(own, shape).flatten() for name, own in columns.items()}
+    return pd.DataFrame(labels | values, copy=False)
 
 
 def as_tree(
@@ -52,10 +75,12 @@ def as_tree(
 def _as_group(table: pd.DataFrame) -> xr.Dataset:
     variables = {}
     for place, (name, column) in enumerate(table.items()):
-        if pd.api.types.is_numeric_dtype(column := column.infer_objects()):
+        column = column.infer_objects() if column.dtype == object else column
+        if pd.api.types.is_numeric_dtype(column.dtype):
             values = column.to_numpy()
         else:
-            values = column.astype(str).fillna("").to_numpy(object)
+            text = column.array if column.dtype == "str" else column.astype(str).array
+            values = text.to_numpy(object, na_value="")
         attributes = {"place": place, "column": name}
         key = str(name).replace("/", "%2F")  # a DataTree would take a slash for a path
         variables[key] = xr.Variable("row", values, attributes, fastpath=True)

@@ -94,15 +94,14 @@ class ResultStore(PassingStore):
 
 
 def as_if_stored(tree: xr.DataTree, provenance: Mapping[str, Any]) -> xr.DataTree:
-    """What ``load`` would give for this result, without the time that Zarr takes."""
-    groups = {}
+    """Make a result what ``load`` would give for it, without the time that Zarr takes."""
     for node in tree.subtree:
-        dataset = node.to_dataset(inherit=False)
-        text = {name: v for name, v in dataset.variables.items() if v.dtype.kind in "UT"}
-        groups[node.path] = dataset.assign({name: v.astype(object) for name, v in text.items()})
+        group = node.to_dataset(inherit=False)
+        if text := {name: v for name, v in group.variables.items() if v.dtype.kind in "UT"}:
+            node.dataset = group.assign({name: v.astype(object) for name, v in text.items()})
     attributes: dict[Any, Any] = {"format_version": FORMAT_VERSION, **provenance, **tree.attrs}
-    groups["/"] = xr.Dataset(attrs=json.loads(json.dumps(attributes)))
-    return xr.DataTree.from_dict(groups)
+    tree.attrs = json.loads(json.dumps(attributes))
+    return tree
 
 
 @contextmanager

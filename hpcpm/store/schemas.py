@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -84,7 +85,12 @@ def as_declared(dataset: xr.Dataset, kind: str, variables: Mapping[str, Variable
         elif declared.holds == "text" and not _is_text(variable.values):
             text = np.where(pd.isna(variable.values), "", variable.values.astype(str))
             changed[name] = xr.Variable(variable.dims, text.astype(object))
-    return dataset.assign(changed)
+    return _assigned(dataset, changed)
+
+
+def _assigned(dataset: xr.Dataset, variables: Mapping[Any, Any]) -> xr.Dataset:
+    """Even with nothing to assign, xarray would take as long as all the checks."""
+    return dataset.assign(variables) if variables else dataset
 
 
 def _is_text(values: np.ndarray) -> bool:
@@ -93,7 +99,7 @@ def _is_text(values: np.ndarray) -> bool:
 
 def _as_codes(name: str, variable: xr.Variable, options: int) -> xr.Variable:
     values = np.nan_to_num(variable.values, nan=-1)
-    if (wrong := ~np.isin(values, range(-1, options))).any():
+    if (wrong := (values < -1) | (values >= options) | (values != values.round())).any():
         codes = " or ".join(map(str, range(options)))
         raise InputError(
             f"{name!r} should be {codes}, or -1 for a miss, but it holds {values[wrong][0]}. "
@@ -118,7 +124,7 @@ def _with_plain_columns(dataset: xr.Dataset, kind: str) -> xr.Dataset:
         else:
             values = cells.astype(str).fillna("").to_numpy(object)
         plain[name] = xr.Variable(variable.dims, values.reshape(variable.shape))
-    return dataset.assign(plain)
+    return _assigned(dataset, plain)
 
 
 def _refuse_repeats(keys: pd.Index, what: str) -> None:
@@ -154,9 +160,10 @@ def _complete_trials(dataset: xr.Dataset) -> xr.Dataset:
         "length": ("session", np.full(sessions, trials)),
         "trial": ("trial", np.arange(1, trials + 1)),
     }
-    dataset = dataset.assign({k: v for k, v in defaults.items() if k not in dataset.variables})
+    dataset = _assigned(dataset, {k: v for k, v in defaults.items() if k not in dataset.variables})
     # A Dataset that was cut to fewer trials still has the old lengths.
-    dataset = dataset.assign(length=dataset["length"].clip(0, trials))
+    lengths = dataset.variables["length"]
+    dataset = dataset.assign(length=lengths.copy(data=lengths.values.clip(0, trials)))
     keys = pd.MultiIndex.from_arrays([dataset["subject"].values, dataset["condition"].values])
     _refuse_repeats(keys, "session")
     if not keys.is_monotonic_increasing:

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import hpcpm
+from hpcpm.decision.compiler.evaluation import terms_at
+from hpcpm.decision.hierarchy.population import Modes
 from hpcpm.decision.model import as_model
 from hpcpm.decision.tasks.twostep.trials import EVENTS
 
@@ -41,6 +43,18 @@ def with_misses(trials, share=0.05, seed=0):
     for name in EVENTS:
         trials[name].values[draws < share * (1 if name in EVENTS[:2] else 2)] = -1
     return trials
+
+
+def assert_derivatives_match(cohort, points, atol=1e-6):
+    """The gradient and the Hessian, against finite differences."""
+    terms, size = Modes.at(cohort, points).terms, points.shape[1]
+    alone = terms_at(cohort.likelihood("value"), cohort.sessions, points, False)
+    np.testing.assert_allclose(alone, terms[:, :1], rtol=1e-12)
+    for place, step in enumerate(1e-6 * np.eye(size)):
+        above, below = (Modes.at(cohort, points + sign * step).terms for sign in (1, -1))
+        ours = np.column_stack([terms[:, 1 + place], terms[:, 1 + size + place :: size]])
+        slopes = (above - below)[:, : 1 + size] / 2e-6
+        np.testing.assert_allclose(ours, slopes, rtol=1e-5, atol=atol)
 
 
 def _smooth_rule(p, q, trial):

@@ -6,12 +6,18 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hpcpm
-from hpcpm.decision.compiler.evaluation import terms_at, to_natural
-from hpcpm.decision.hierarchy.population import Modes, Population
+from hpcpm.decision.compiler.evaluation import to_natural
+from hpcpm.decision.hierarchy.population import Population
 from hpcpm.decision.sessions import Sessions
 from hpcpm.decision.tasks.twostep.environment import reward_chances, standard
 from hpcpm.decision.tasks.twostep.trials import EVENTS
-from tests.decision.studies import MODELS, fitted, model_named, with_misses
+from tests.decision.studies import (
+    MODELS,
+    assert_derivatives_match,
+    fitted,
+    model_named,
+    with_misses,
+)
 from tests.oracles import twostep as oracle
 
 SHARED = {"beta_mb": 0.5, "beta_2": 2, "alpha": 0.6, "rho": 0.8}
@@ -87,19 +93,8 @@ def test_a_very_long_session_does_not_overflow():
 @pytest.mark.parametrize("name", [*MODELS, "nussenbaum"])
 def test_derivatives_match_finite_differences(small, name):
     model = model_named(name)
-    cohort, size = Sessions.of(with_misses(small)).cohort(model), len(model.parameters)
-    points = drawn_points(model, len(cohort.sessions), 0)
-    terms = Modes.at(cohort, points).terms
-    values = terms_at(cohort.likelihood("value"), cohort.sessions, points, False)
-    np.testing.assert_allclose(values, terms[:, :1], rtol=1e-12)
-    for place, step in enumerate(1e-6 * np.eye(size)):
-        slopes = (
-            Modes.at(cohort, points + step).terms - Modes.at(cohort, points - step).terms
-        ) / 2e-6
-        np.testing.assert_allclose(terms[:, 1 + place], slopes[:, 0], rtol=1e-5, atol=1e-6)
-        np.testing.assert_allclose(
-            terms[:, 1 + size + place :: size], slopes[:, 1 : 1 + size], rtol=1e-5, atol=1e-6
-        )
+    cohort = Sessions.of(with_misses(small)).cohort(model)
+    assert_derivatives_match(cohort, drawn_points(model, len(cohort.sessions), 0))
 
 
 @pytest.mark.parametrize("name", [*MODELS, "nussenbaum"])

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import hpcpm
+from benchmarks.tasks import checks_held
 from tests.decision.studies import SMOOTH, fitted, run_examples
 
 QUICK = {"draws": 0, "algorithm": "robust"}
@@ -168,11 +169,11 @@ def test_agents_play_the_studys_own_transitions_and_rewards(tmp_path):
 @pytest.mark.parametrize(
     ("task", "model", "said"),
     [
-        ("twostep", "onysk2020", "which the data agree with"),
+        ("twostep", "onysk2020", "which the data don't rule out"),
         (
             {"name": "twostep", "drift": 0.1, "bounds": [0, 1]},
             "onysk2020",
-            "drift between about 0 and 1",
+            r"drift between about 0\.[01]\d and 0\.9",
         ),
         ({"name": "prl", "chance": 0.9}, "prl_rp", r"reverse between 0\.(0[7-9]|1[0-3]) and"),
         ("bandit", "bandit3arm_delta", "drift"),
@@ -218,15 +219,10 @@ def test_a_check_s_interval_holds_a_further_study_19_times_in_20():
     assert 0.88 <= checks.observed.between(checks.lower, checks.upper).mean() <= 0.99
 
 
-def test_the_checks_of_a_sampled_fit_allow_for_shrinkage():
-    """Agents with the posterior medians fail on this measure in a third of these studies."""
-    held = []
-    for seed in range(15):
-        trials = hpcpm.simulate_trials(40, 100, conditions=1, model="prl_rp", seed=seed)
-        checks = hpcpm.tables(hpcpm.fit(trials, "prl_rp", draws=0))["checks"]
-        row = checks.set_index("measure").loc["win_stay"]
-        held.append(row.lower <= row.observed <= row.upper)
-    assert sum(held) >= 13
+@pytest.mark.parametrize("algorithm", ["sampled", "robust"])
+def test_the_checks_allow_for_shrinkage(algorithm):
+    """Agents with the estimates themselves fail on this measure in a third of these studies."""
+    assert sum(checks_held("prl_rp", seed, algorithm)["win_stay"] for seed in range(15)) >= 13
 
 
 def test_a_counterbalanced_studys_side_bias_keeps_its_sign():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcpm.decision.compiler.evaluation import each_trial, to_natural
-from hpcpm.decision.compiler.indexes import outside_table
+from hpcpm.decision.compiler.indexes import places_in
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.responses import Demand
 from hpcpm.decision.compiler.rules import Rule, names_read, needed_for
@@ -24,20 +24,25 @@ class Fault(NamedTuple):
     text: str
 
 
+def _escaped(name: str) -> str:
+    """A column's name, for a fault that is yet to be formatted."""
+    return name.replace("{", "{{").replace("}", "}}")
+
+
 def index_demands(rule: Rule, at: Callable[[list[int]], list[Any]]) -> list[Demand]:
     """That each index which the data decide is a place in its table."""
     demands = []
     for place, length in rule.get("indexes", []):
         (index,) = at([place])
         is_met = (index >= 0) & (index < length) & (np.floor(index) == index)
-        names = " and ".join(names_read(rule, [place])).replace("{", "{{").replace("}", "}}")
-        fault = outside_table(0, length).replace("0", "{:g}", 1)
-        demands.append(Demand(index, is_met, f"an index{names and ' from '}{names} is {fault}"))
+        names = _escaped(" and ".join(names_read(rule, [place])))
+        fault = f"an index{names and ' from '}{names} is {{:g}}, {places_in(length)}"
+        demands.append(Demand(index, is_met, fault))
     return demands
 
 
 def response_demands(model: TracedModel, place: int, kind: Any, arguments: Any) -> list[Demand]:
-    name = model.layout.responses[place].columns[0].replace("{", "{{").replace("}", "}}")
+    name = _escaped(model.layout.responses[place].columns[0])
     return [each._replace(fault=f"{name}'s {each.fault}") for each in kind.demands(arguments)]
 
 
@@ -97,7 +102,7 @@ def times_before_delay(model: TracedModel, rows: np.ndarray, natural: np.ndarray
     """(session,): whether a response came before its delay was over, which is impossible."""
     if not _is_timed(model):
         return np.zeros(len(rows), bool)
-    results = each_trial(model, _timing_loop, natural, (rows,))
+    results = each_trial(model, _timing_loop, natural, rows)
     return np.asarray((results[::2] <= results[1::2]).any(axis=(0, 2)))
 
 
@@ -110,7 +115,7 @@ def fault_in(model: TracedModel, rows: np.ndarray) -> Fault | None:
     # Half an SD to either side, since typical values such as one half can hide a wrong sum.
     steps = np.sqrt(variances) * np.linspace(0.3, 0.5, len(means))
     for natural in to_natural(model, means + np.outer([0, 1, -1], steps))[0]:
-        results = each_trial(model, _demanding_loop, natural[None], (rows,))
+        results = each_trial(model, _demanding_loop, natural[None], rows)
         if fault := first_fault(lambda: _demands(model)[1], results):
             return fault
     return _impossible_time(model, rows, means) if _is_timed(model) else None
@@ -121,7 +126,7 @@ def _impossible_time(model: TracedModel, rows: np.ndarray, means: np.ndarray) ->
     directions = np.vstack([np.ones(len(means)), np.eye(len(means))])
     least: Any = np.inf
     for natural in to_natural(model, means + _FAR * np.vstack([-directions, directions]))[0]:
-        results = each_trial(model, _timing_loop, natural[None], (rows,))
+        results = each_trial(model, _timing_loop, natural[None], rows)
         times, least = results[::2], np.fmin(least, results[1::2])
         if (times > least).all():
             return None

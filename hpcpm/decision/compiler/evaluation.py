@@ -147,42 +147,33 @@ def each_trial(
     model: TracedModel,
     purpose: Callable[[TracedModel], TrialLoop],
     natural: np.ndarray,
-    parts: tuple[np.ndarray, ...],
+    rows: np.ndarray,
     kind: type = float,
 ) -> np.ndarray:
-    """(result, game, trial), from a loop that gives results after every trial.
+    """(result, session, trial), from a loop that gives results after every trial.
 
-    ``parts`` are each (game, trial, some), and side by side they make the loop's rows. They and
-    ``natural`` may be shorter than the first, and then each entry serves several games in turn.
+    ``natural`` has each session's parameters, or one set for them all.
     """
     address, results = _loaded(model, purpose)
-    out: np.ndarray = np.empty((results, *parts[0].shape[:2]), kind)
-    natural, *arrays = (np.require(array, float, ["C", "W"]) for array in (natural, *parts))
-    _fill(address, natural, tuple(arrays), out)
+    out: np.ndarray = np.empty((results, *rows.shape[:2]), kind)
+    natural, rows = (np.require(array, float, ["C", "W"]) for array in (natural, rows))
+    _fill(address, natural, rows, out)
     return out
 
 
 @compiled()
-def _fill(
-    address: int, natural: np.ndarray, parts: tuple[np.ndarray, ...], out: np.ndarray
-) -> None:
-    _, games, trials = out.shape
-    width = sum([part.shape[2] for part in parts])
-    parameters, rows = np.empty((natural.shape[1], LANES)), np.empty((LANES, trials, width))
-    starts, results = np.empty(LANES, np.int64), np.empty((trials, len(out), LANES))
-    for first in range(0, games, LANES):
+def _fill(address: int, natural: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    sessions, trials, width = rows.shape
+    parameters, starts = np.empty((natural.shape[1], LANES)), np.empty(LANES, np.int64)
+    results = np.empty((trials, len(out), LANES))
+    for first in range(0, sessions, LANES):
         for lane in range(LANES):
-            game, starts[lane], left = min(first + lane, games - 1), lane * trials * width, 0
+            session = min(first + lane, sessions - 1)  # spare lanes repeat the last
+            starts[lane] = session * trials * width
             for place in range(natural.shape[1]):
-                parameters[place, lane] = natural[game * len(natural) // games, place]
-            for part in parts:
-                entry = game * len(part) // games
-                for column in range(part.shape[2]):
-                    for trial in range(trials):
-                        rows[lane, trial, left + column] = part[entry, trial, column]
-                left += part.shape[2]
+                parameters[place, lane] = natural[session % len(natural), place]
         run_loop(address, parameters, rows, starts, trials, results)  # type: ignore[call-arg]
-        for lane in range(min(LANES, games - first)):
+        for lane in range(min(LANES, sessions - first)):
             for result in range(len(out)):
                 for trial in range(trials):
                     out[result, first + lane, trial] = results[trial, result, lane]

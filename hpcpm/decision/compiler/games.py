@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpcpm.decision.compiler import checks
+from hpcpm.decision.compiler.codegen import LANES
 from hpcpm.decision.compiler.evaluation import each_trial
 from hpcpm.decision.compiler.graph import Graph
 from hpcpm.decision.compiler.model import TracedModel
@@ -21,6 +22,8 @@ from hpcpm.errors import InputError, listing
 
 #: The input that says whether the agent takes part in a trial.
 PLAYED = "trial is played"
+#: Results are taken for so many trials at a time, which keeps them in the CPU's cache.
+TRIALS_IN_CACHE = 10_000
 
 
 class TaskTrial(StandIn):
@@ -184,26 +187,40 @@ class Game:
         return loop.give([*outputs, *results]), [demand.fault for demand in demands]
 
     def play(
-        self,
-        natural: np.ndarray,
-        uniforms: np.ndarray,
-        inputs: Mapping[str, np.ndarray],
-        sessions: int,
+        self, natural: np.ndarray, uniforms: np.ndarray, inputs: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """The outputs, each (game, trial). Where no trial was played, they mean nothing.
+        """The outputs, each (session x replay, trial). They mean nothing where nobody played.
 
         Parameters
         ----------
-        natural : (session, parameter), or (session x replay, parameter)
-        uniforms : (session x replay, trial, draw)
-        inputs : each (session, trial), or less and broadcast to that
+        natural : (session, replay, parameter)
+        uniforms : (session, replay, trial, draw)
+        inputs : each (session, trial), with ``PLAYED`` among them
         """
-        columns = np.empty((sessions, uniforms.shape[1], len(self.inputs) + 1))
-        for place, name in enumerate(self.inputs):
-            columns[..., place] = inputs[name]
-        columns[..., -1] = inputs.get(PLAYED, 1)
-        results = each_trial(self.model, self, natural, (uniforms, columns))
-        outputs, demanded = np.split(results, [len(self.outputs)])
-        if fault := checks.first_fault(lambda: self._build()[1], demanded):
-            raise InputError(f"{self.model.name} can't play this task: {fault.text}.")
-        return dict(zip(self.outputs, outputs, strict=True))
+        sessions, replays, trials, draws = uniforms.shape
+        layout = self.model.layout
+        coded = {*layout.events, *(each.columns[0] for each in layout.responses if each.options)}
+        outputs = {
+            name: np.empty((sessions * replays, trials), np.int8 if name in coded else float)
+            for name in self.outputs
+        }
+        step = min(sessions, max(LANES, TRIALS_IN_CACHE // (replays * trials)))
+        buffer = np.empty((step, replays, trials, draws + len(self.inputs) + 1))
+        for first in range(0, sessions, step):
+            some, rows = slice(first, first + step), buffer[: sessions - first]
+            for place in range(draws):  # NumPy is slow to copy along a short last axis
+                rows[..., place] = uniforms[some, ..., place]
+            for place, name in enumerate([*self.inputs, PLAYED], draws):
+                if not first or inputs[name].strides[0]:  # one that all share is there already
+                    rows[..., place] = inputs[name][some, None]
+            agents = natural[some].reshape(-1, natural.shape[2])
+            results = each_trial(self.model, self, agents, rows.reshape(len(agents), trials, -1))
+            given, demanded = results[: len(outputs)], results[len(outputs) :]
+            if fault := checks.first_fault(lambda: self._build()[1], demanded):
+                raise InputError(f"{self.model.name} can't play this task: {fault.text}.")
+            for (name, whole), values in zip(outputs.items(), given, strict=True):
+                is_unknown = ~np.isfinite(values)
+                if is_unknown.any() and rows[..., -1].reshape(values.shape)[is_unknown].any():
+                    raise InputError(f"When {self.model.name} plays, {name} has no number.")
+                whole[first * replays : (first + step) * replays] = values
+        return outputs

@@ -86,11 +86,11 @@ def _apply(operation: str, arguments: list[Possible]) -> Possible:
 def _refuse_outside(numbers: set[float], length: int) -> None:
     # As in NumPy, -1 is the last of a pair. In a longer table it is more often a slip.
     if outside := numbers - set(range(-(length == 2), length)):
-        raise InputError(f"An index in the rule can be {outside_table(max(outside), length)}.")
+        raise InputError(f"An index in the rule can be {max(outside):g}, {places_in(length)}.")
 
 
-def outside_table(index: float, length: int) -> str:
-    return f"{index:g}, and its table has the places 0 to {length - 1}"
+def places_in(length: int) -> str:
+    return f"and its table has the places 0 to {length - 1}"
 
 
 def _refuse_parameters(graph: Graph, indexes: list[int], learnt: list[int]) -> None:

@@ -4,15 +4,16 @@ A model's rule and a task's both change some values on each trial, and share all
 """
 
 import itertools
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from hpcpm.decision.compiler.functions import in_place_of_scipys
 from hpcpm.decision.compiler.graph import OPERATIONS, Graph
-from hpcpm.decision.compiler.tracing import Symbol
+from hpcpm.decision.compiler.scipy_names import OURS, Redirection
+from hpcpm.decision.compiler.tracing import NOT_A_VALUE, Symbol, unknown_function
 from hpcpm.errors import InputError, suggest
 
 #: Its "steps", and by their places whatever it gives. Each value has a "start" and is "learnt".
@@ -105,16 +106,36 @@ def run(graph: Graph, rule: Callable[..., Any], *stand_ins: Any) -> None:
         return Symbol.of(graph, table) if is_traced else None
 
     try:
-        with in_place_of_scipys(rule, as_traced):
-            rule(*stand_ins)
-    except TypeError as error:
-        if "loop of ufunc" not in str(error):
+        Redirection(as_traced)(rule)(*stand_ins)
+    except (InputError, AttributeError, IndexError, TypeError, ValueError) as error:
+        if (refusal := _explained(error)) is None:
             raise
-        raise InputError("In a rule, make a table from numbers with numpy.stack.") from error
-    except IndexError as error:
-        if "only integers" in str(error) or "arrays used as indices" in str(error):
-            Symbol(graph, graph.zero).__index__()  # whose refusal NumPy has swallowed
-        raise InputError(f"An index in the rule doesn't fit its table: {error}.") from error
+        raise refusal from error
+
+
+def _explained(error: Exception) -> InputError | None:
+    """What a user did, where NumPy or SciPy met a stand-in and can only say that they failed."""
+    frames, text = [frame for frame, _ in traceback.walk_tb(error.__traceback__)], str(error)
+    for frame in frames:
+        name, module = frame.f_code.co_name, frame.f_globals.get("__name__", "")
+        if module.startswith("scipy.") and name in OURS:
+            return InputError(
+                f"A rule can call SciPy's {name} itself, or from a function that it calls by "
+                "name, but not through an object or a list. Move the call to such a function."
+            )
+        if module.startswith("scipy.stats"):
+            return unknown_function(f"scipy.stats' {name}")
+    if isinstance(error, AttributeError) and isinstance(error.obj, Symbol):
+        return unknown_function(f".{error.name}")
+    if "loop of ufunc" in text or "setting an array element" in text:
+        return InputError("In a rule, make a table from numbers with numpy.stack.")
+    if isinstance(error, IndexError):
+        if "only integers" in text or "arrays used as indices" in text:
+            return InputError(NOT_A_VALUE)  # NumPy has swallowed this refusal
+        return InputError(f"An index in the rule doesn't fit its table: {text}.")
+    if isinstance(error, TypeError) and len(frames) == 1:
+        return InputError(f"A model's rule takes (p, q, trial), a task's (world, trial): {text}.")
+    return None
 
 
 def kept_steps(graph: Graph, *groups: Iterable[int]) -> tuple[list[list[Any]], dict[int, int]]:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ _METHODS = (
 )
 # These are written as products, which are faster than pow and have a slope at zero.
 _WHOLE_POWERS = range(1, 5)
+NOT_A_VALUE = (
+    "In a rule, the data can only index a table that is declared in `values`, and not a "
+    "list or an array of your own. Declare it there, even if it never changes."
+)
 
 
 def _in_place(ufunc: np.ufunc) -> Any:
@@ -115,13 +120,9 @@ class Symbol(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **keywords: Any) -> Any:
         name, target = ufunc.__name__, keywords.pop("out", [None])[0]
         if method != "__call__" or keywords or name not in OPERATIONS | _COMPOSED:
-            raise _unknown(name)
-        if (
-            name == "power"
-            and not isinstance(arguments[1], Symbol)
-            and arguments[1] in _WHOLE_POWERS
-        ):
-            result = math.prod([arguments[0]] * int(arguments[1]))
+            raise unknown_function(name)
+        if name == "power" and isinstance(arguments[1], Real) and arguments[1] in _WHOLE_POWERS:
+            result: Any = math.prod([arguments[0]] * round(arguments[1]))
         elif name in OPERATIONS:
             result = self.apply(name, *arguments)
         else:
@@ -163,7 +164,7 @@ class Symbol(NDArrayOperatorsMixin):
             return left[:, None] * right
         if function in _METHODS:
             return getattr(self, function.__name__)(*arguments[1:], **keywords)
-        raise _unknown(function.__name__)
+        raise unknown_function(function.__name__)
 
     def __getitem__(self, index: Any) -> "Symbol":
         picked, index = self._pick(index), _as_now(index)
@@ -214,10 +215,7 @@ class Symbol(NDArrayOperatorsMixin):
         raise InputError("A rule needs no int(): any whole number can index one of its tables.")
 
     def __index__(self) -> int:
-        raise InputError(
-            "In a rule, the data can only index a table that is declared in `values`, and not a "
-            "list or an array of your own. Declare it there, even if it never changes."
-        )
+        raise InputError(NOT_A_VALUE)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -231,6 +229,13 @@ class Symbol(NDArrayOperatorsMixin):
     def shape(self) -> tuple[int, ...]:
         return self.steps.shape
 
+    @property
+    def size(self) -> int:
+        return self.steps.size
+
+    def flatten(self) -> "Symbol":
+        return Symbol(self.graph, self.steps.flatten())
+
     def dot(self, other: Any) -> Any:
         other = self.of(self.graph, other)
         return self @ other if self.is_table and other.is_table else self * other
@@ -240,23 +245,18 @@ class Symbol(NDArrayOperatorsMixin):
         (lambda self, ufunc=ufunc: ufunc(self)) for ufunc in (np.exp, np.log, np.sqrt, np.tanh)
     )
 
-    @property
-    def T(self) -> None:
-        raise _unknown(".T")
-
     def round(self, decimals: int = 0) -> Any:
         return np.rint(self * 10**decimals) / 10**decimals
 
     def argmax(self) -> Any:
         """The first place that has the largest entry."""
-        entries, place = Symbol(self.graph, self.steps.ravel()), 0
+        entries, place = self.flatten(), 0
         for each in reversed(range(len(entries))):
             place = np.where(entries[each] == entries.max(), each, place)  # type: ignore[assignment]
         return place
 
     def cumsum(self) -> "Symbol":
-        entries = (Symbol(self.graph, step) for step in self.steps.flat)
-        return self.of(self.graph, list(itertools.accumulate(entries)))
+        return self.of(self.graph, list(itertools.accumulate(self.flatten())))  # type: ignore[call-overload]
 
     def max(self, axis: int | None = None, keepdims: bool = False) -> "Symbol":
         return self._reduce(np.maximum, axis, keepdims)
@@ -333,11 +333,11 @@ def _clip(value: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> 
     return np.positive(value if a_max is None else np.minimum(value, a_max), out=out)
 
 
-def _unknown(name: str) -> InputError:
+def unknown_function(name: str) -> InputError:
     return InputError(
         f"A rule can't use {name!r}. It can use arithmetic, @ and comparisons; NumPy's where, "
         "exp, expm1, log, log1p, logaddexp, sqrt, sin, cos, tanh, abs, sign, floor, isnan, clip, "
         "round, maximum, minimum, max, min, argmax, sum, cumsum, prod, mean, std, dot, outer, "
-        "stack and concatenate; and SciPy's expit, "
+        "flatten, stack and concatenate; and scipy.special's expit, "
         "logit, softmax, log_softmax, logsumexp, ndtr and gammaln."
     )

@@ -51,7 +51,7 @@ def _counted(cohort: Cohort) -> dict[tuple[str, ...], np.ndarray]:
     """By response's columns (session, trial): whether it counts, at the typical parameters."""
     model = cohort.model
     typical, _ = to_natural(model, Population.of(model).coefficients)
-    counted = each_trial(model, counting_loop, typical, (cohort.rows,), np.int8)
+    counted = each_trial(model, counting_loop, typical, cohort.rows, np.int8)
     return {each.columns: own for each, own in zip(model.layout.responses, counted, strict=True)}
 
 

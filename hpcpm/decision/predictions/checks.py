@@ -11,13 +11,13 @@ from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.hierarchy.population import spans
 from hpcpm.decision.sessions import Sessions
 from hpcpm.decision.tasks.environment import TRIALS_AT_ONCE, Environment, UnplayableError
-from hpcpm.decision.tasks.paradigm import is_known, ratio, summed
+from hpcpm.decision.tasks.paradigm import is_known, summed
 from hpcpm.errors import InputError
 from hpcpm.stats.streams import generator
-from hpcpm.store.frames import Cells, long_table
+from hpcpm.store.frames import Cells, long_table, ratio
 
 # Each session is replayed often enough that its cell has this many replays, within limits.
-_REPLAYS_OF_A_CELL, _FEWEST_REPLAYS, MOST_REPLAYS = 512, 2, 8
+_REPLAYS_OF_A_CELL, _FEWEST_REPLAYS, _MOST_REPLAYS = 512, 2, 8
 
 
 class Replays(NamedTuple):
@@ -27,6 +27,10 @@ class Replays(NamedTuple):
     means: np.ndarray
     variances: np.ndarray  # of one replay
     counts: np.ndarray  # the replays that had the measure
+
+
+def replays_for(cell: np.ndarray) -> int:
+    return max(_FEWEST_REPLAYS, min(_MOST_REPLAYS, math.ceil(_REPLAYS_OF_A_CELL / len(cell))))
 
 
 def check_tables(
@@ -66,8 +70,8 @@ def check_tables(
     simulated = {
         name: np.where(is_share, ends.clip(0, 1), ends) for name, ends in simulated.items()
     }
-    people = groups.grouped(observed)
-    columns = {"observed": people.mean(), "se": people.sem(), **simulated}
+    people = groups.moments(observed)
+    columns = {"observed": people.mean, "se": people.se, **simulated}
     checks = long_table(groups.labels, {"measure": list(sums)}, columns)
     own = sessions.task.choice_tables(factors, sessions.events, simulated)
     return {**own, "checks": checks}, reason
@@ -79,11 +83,11 @@ def _interval(
     """Where the mean of one more replay of each cell would lie, 19 times in 20."""
     from scipy.special import stdtrit
 
-    centre, sessions = groups.grouped(means).mean().to_numpy(), groups.grouped(means).count()
+    sessions, centre, _ = groups.moments(means)
     # The centre is from few replays, so it has an error of its own.
-    spread = groups.grouped(variances * (1 + 1 / counts)).mean() / sessions
-    freedom = groups.grouped(np.where(np.isnan(variances), 0, counts - 1)).sum().to_numpy()
-    margin = stdtrit(freedom, 0.975) * np.sqrt(spread.to_numpy())
+    spread = ratio(groups.moments(variances * (1 + 1 / counts)).mean, sessions)
+    degrees_of_freedom = groups.sums(np.where(np.isnan(variances), 0, counts - 1))
+    margin = stdtrit(degrees_of_freedom, 0.975) * np.sqrt(spread)
     return {"simulated": centre, "lower": centre - margin, "upper": centre + margin}
 
 
@@ -98,13 +102,12 @@ def _replayed(
     task, game, trials = sessions.task, played.game(model), sessions.dataset.sizes["trial"]
     if idle := [name for name in task.options if name not in game.outputs] if task.name else []:
         raise UnplayableError(f"{model.name} and its task don't give {idle[0]}.")
-    replays = max(_FEWEST_REPLAYS, min(MOST_REPLAYS, math.ceil(_REPLAYS_OF_A_CELL / len(cell))))
-    parts = []
+    replays, parts = replays_for(cell), []
     for span in spans(len(cell), max(1, TRIALS_AT_ONCE // (replays * trials))):
         places, is_second = cell[span], np.arange(len(span)) % 2 == 1
         random = generator(seed, "replay", places[0])
-        agents = np.vstack(natural[places][:, np.arange(replays) % natural.shape[1]])
-        outputs, inputs = played.play(game, agents, places, is_second, trials, random, replays)
+        agents = natural[places][:, np.arange(replays) % natural.shape[1]]
+        outputs, inputs = played.play(game, agents, places, is_second, trials, random)
         events = {n: inputs[n].repeat(replays, axis=0) for n in task.inputs if n in inputs}
         for name, values in outputs.items():
             is_there = inputs[PLAYED]

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hpcpm.decision.compiler.codegen import LANES
 from hpcpm.decision.compiler.evaluation import each_trial
+from hpcpm.decision.compiler.games import TRIALS_IN_CACHE
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial_loops import recording_loop
 from hpcpm.decision.hierarchy.population import spans
 from hpcpm.decision.sessions import Sessions
-from hpcpm.decision.tasks.environment import TRIALS_AT_ONCE
-from hpcpm.decision.tasks.paradigm import ratio
 from hpcpm.errors import InputError
-from hpcpm.store.frames import stored_tables
+from hpcpm.store.frames import ratio, stored_tables
 
 _GROUP, _KEYS = "by_trial", ("model", "subject", "condition", "trial")
 
@@ -45,13 +45,14 @@ def trial_values(model: TracedModel, rows: np.ndarray, natural: np.ndarray) -> T
     names = [*probability_columns(model), *records]
     columns = np.empty((len(names), *rows.shape[:2]), np.float32)
     pseudo_r2, ends = np.empty(len(rows)), np.cumsum([len(responses), len(options)])
-    for span in spans(len(rows), max(1, TRIALS_AT_ONCE // rows.shape[1])):
+    for span in spans(len(rows), max(LANES, TRIALS_IN_CACHE // rows.shape[1])):
         some = slice(span.start, span.stop)
-        results = each_trial(model, recording_loop, natural[some], (rows[some],))
+        results = each_trial(model, recording_loop, natural[some], rows[some])
         columns[: ends[0], some], choices, columns[ends[0] :, some] = np.split(results, ends)
+        counts = ~np.isnan(choices)
         with np.errstate(divide="ignore"):
-            surprise = -np.nansum(np.log(choices), axis=(0, 2))
-        by_chance = np.log(options) @ np.count_nonzero(~np.isnan(choices), axis=2)
+            surprise = -np.log(choices).sum(axis=(0, 2), where=counts)
+        by_chance = np.log(options) @ counts.sum(axis=2)
         pseudo_r2[some] = 1 - ratio(surprise, by_chance)
     return TrialValues(dict(zip(names, columns, strict=True)), pseudo_r2)
 
@@ -61,7 +62,7 @@ def trial_groups(
 ) -> dict[str, xr.Dataset]:
     """A result keeps every model's columns as one array, which is far smaller than their table."""
     names = [[model, name] for model, own in values.items() for name in own]
-    array = np.array([column for own in values.values() for column in own.values()], np.float32)
+    array = np.stack([column for own in values.values() for column in own.values()])
     variables = {
         "values": (("column", "fitted_session", "fitted_trial"), array),
         "length": ("fitted_session", sessions.table.length.to_numpy()),

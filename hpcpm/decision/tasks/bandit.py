@@ -9,7 +9,7 @@ import numpy as np
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks import chances
-from hpcpm.decision.tasks.environment import Columns, Environment
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment
 from hpcpm.decision.tasks.paradigm import Measures, Paradigm, options_of, stays, typical
 
 MOST_ARMS = 16
@@ -43,14 +43,13 @@ _FOUR = {
 
 
 def _schedule(
-    arms: int, outcomes: Sequence[str], drift: float, bounds: Sequence[float], *asked: Any
+    arms: int, outcomes: Sequence[str], drift: float, bounds: Sequence[float], batch: Batch
 ) -> Columns:
-    (random, sessions, trials), (low, high) = asked, bounds
+    (low, high), shape = bounds, (*batch.shape, arms)
     inputs: dict[str, np.ndarray] = {}
     for name in outcomes:
-        shape = len(sessions), trials, arms
         walks = chances.walks(
-            random, lambda draws: low + (high - low) * draws, shape, drift, bounds
+            batch.random, lambda draws: low + (high - low) * draws, shape, drift, bounds
         )
         inputs |= chances.odds(name, walks, *_PAYS[name])
     return inputs

@@ -1,5 +1,6 @@
 """An environment is a task as it is played: its rule, and where that rule's inputs come from."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,8 +15,23 @@ from hpcpm.errors import InputError, listing
 TRIALS_AT_ONCE = 200_000
 #: By name, each (session, trial). A choice is its option's place, or -1. Any other gap is NaN.
 Columns = Mapping[str, np.ndarray]
-#: Draws the inputs of some sessions, from whether each is in a second condition, and their length.
-Schedule = Callable[[np.random.Generator, np.ndarray, int], Columns]
+
+
+class Batch(NamedTuple):
+    """Some sessions that are about to be played, and so need inputs."""
+
+    random: np.random.Generator
+    is_second: np.ndarray  # (session,): whether it is in a second condition
+    trials: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.is_second), self.trials
+
+    def shuffled(self, kinds: int) -> np.ndarray:
+        """(session, trial): each of some kinds of trial once, in a new order, over and over."""
+        rounds = self.random.random((len(self.is_second), math.ceil(self.trials / kinds), kinds))
+        return rounds.argsort(axis=2).reshape(len(rounds), -1)[:, : self.trials]
 
 
 class UnplayableError(InputError):
@@ -29,7 +45,8 @@ class Environment(NamedTuple):
     description: str
     #: The inputs that a log would have. The others are hidden, such as the chances of reward.
     inputs: tuple[str, ...] = ()
-    schedule: Schedule | None = None
+    #: Draws the inputs that aren't given.
+    schedule: Callable[[Batch], Columns] | None = None
     #: Inputs that are given. Sessions take the rows in turn, and a row repeats if it is short.
     replayed: Columns = {}  # noqa: RUF012
     #: If it is a built-in task's standard form, its options. They give the schedule again.
@@ -38,9 +55,8 @@ class Environment(NamedTuple):
     def game(self, model: TracedModel) -> Game:
         """Refuses a model that reads anything which would not come from the task."""
         game = Game.of(model, self.rule)
-        drawn = (
-            self.schedule(np.random.default_rng(0), np.zeros(1, bool), 1) if self.schedule else {}
-        )
+        one_trial = Batch(np.random.default_rng(0), np.zeros(1, bool), 1)
+        drawn = self.schedule(one_trial) if self.schedule else {}
         if others := [
             name for name in game.inputs if name not in (*drawn, *self.replayed, "number")
         ]:
@@ -64,26 +80,23 @@ class Environment(NamedTuple):
         is_second: np.ndarray,
         trials: int,
         random: np.random.Generator,
-        replays: int = 1,
     ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Let an agent play each session, ``replays`` times over with the same inputs.
+        """Let an agent play each session. Its replays have the same inputs.
+
+        ``natural`` is (session, replay, parameter), or (session, parameter) for one play each.
 
         Returns
         -------
         The responses and outcomes (session x replay, trial), and the inputs (session, trial).
         """
-        uniforms = random.random((len(sessions) * replays, trials, game.draws))
-        inputs = {"number": np.arange(1.0, trials + 1)[None]}
-        inputs |= self.schedule(random, is_second, trials) if self.schedule else {}
-        for name, rows in self.replayed.items():
-            inputs[name] = rows[sessions % len(rows)][:, np.arange(trials) % rows.shape[1]]
-        columns = game.play(natural, uniforms, inputs, len(sessions))
         shape = len(sessions), trials
-        is_played = np.broadcast_to(inputs.get(PLAYED, True), shape).repeat(replays, axis=0) > 0
-        for name in game.outputs:
-            if not (np.isfinite(columns[name]) | ~is_played).all():
-                raise InputError(f"When {game.model.name} plays this task, {name} has no number.")
-        for response in game.model.layout.responses:
-            if response.options:
-                columns[response.columns[0]] = columns[response.columns[0]].astype(np.int8)
-        return columns, {name: np.broadcast_to(values, shape) for name, values in inputs.items()}
+        natural = natural.reshape(len(sessions), -1, natural.shape[-1])
+        uniforms = random.random((*natural.shape[:2], trials, game.draws))
+        inputs: dict[str, Any] = {"number": np.arange(1.0, trials + 1), PLAYED: np.True_}
+        inputs |= self.schedule(Batch(random, is_second, trials)) if self.schedule else {}
+        for name, rows in self.replayed.items():
+            own = rows[sessions % len(rows)] if len(rows) > 1 else rows
+            is_whole = own.shape[1] in (1, trials)
+            inputs[name] = own if is_whole else own[:, np.arange(trials) % own.shape[1]]
+        whole = {name: np.broadcast_to(values, shape) for name, values in inputs.items()}
+        return game.play(natural, uniforms, whole), whole

@@ -11,7 +11,7 @@ from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.rules import Rule
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks.bandit import net_outcome, win_stay_lose_shift
-from hpcpm.decision.tasks.environment import Columns, Environment, UnplayableError
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment, UnplayableError
 from hpcpm.decision.tasks.paradigm import Measures, Paradigm, typical
 
 _DECKS, _OUTCOMES = 4, ("gain", "loss")
@@ -56,11 +56,11 @@ def _dealing() -> Rule:
     return trace_task(rule, {})
 
 
-def _dealt(decks: list[np.ndarray], random: Any, sessions: Any, trials: int) -> Columns:
+def _dealt(decks: list[np.ndarray], batch: Batch) -> Columns:
     """The card on top of each deck (outcome, card), drawn afresh on every trial."""
     inputs: dict[str, np.ndarray] = {}
     for place, cards in enumerate(decks):
-        drawn = cards[:, random.integers(cards.shape[1], size=(len(sessions), trials))]
+        drawn = cards[:, batch.random.integers(cards.shape[1], size=batch.shape)]
         inputs |= {f"{name} {place}": own for name, own in zip(_OUTCOMES, drawn, strict=True)}
     return inputs
 
@@ -74,14 +74,13 @@ def _standard(_: Sequence[TracedModel]) -> Environment:
 
 
 def _inferred(task: Paradigm, _: Any, events: Columns, random: np.random.Generator) -> Environment:
-    choice, cards = events["choice"], np.stack([events[name] for name in _OUTCOMES])
-    decks = [cards[:, (choice == n) & ~np.isnan(cards).any(axis=0)] for n in range(_DECKS)]
+    choice, seen = events["choice"], np.stack([events[name] for name in _OUTCOMES])
+    decks = [seen[:, (choice == n) & ~np.isnan(seen).any(axis=0)] for n in range(_DECKS)]
     if not all(deck.size for deck in decks):
         raise UnplayableError("Nobody drew from one of the decks, so its cards aren't known.")
     description = "the study's own decks, with each card drawn at random from those that people saw"
-    return Environment(
-        task.name, _dealing(), description, replayed=_dealt(decks, random, choice, choice.shape[1])
-    )
+    cards = _dealt(decks, Batch(random, np.zeros(len(choice), bool), choice.shape[1]))
+    return Environment(task.name, _dealing(), description, replayed=cards)
 
 
 def _measures(events: Columns) -> Measures:

@@ -10,7 +10,7 @@ import numpy as np
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks import chances
-from hpcpm.decision.tasks.environment import Columns, Environment
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment
 from hpcpm.decision.tasks.paradigm import Measures, Paradigm, typical
 
 # Cues 1 to 4.
@@ -36,8 +36,8 @@ def _m4(p: Any, q: Any, trial: Trial) -> None:
     q.cue[trial.cue - 1] += p.ep * (utility - cue_value)
 
 
-def _schedule(chance: float, random: Any, sessions: Any, trials: int) -> Columns:
-    cue = chances.shuffled(random, len(_CUES), len(sessions), trials)
+def _schedule(chance: float, batch: Batch) -> Columns:
+    cue = batch.shuffled(len(_CUES))
     each = np.where(cue[..., None] % 2 != np.arange(2), chance, 1 - chance)
     return {"cue": cue + 1.0, **chances.odds("outcome", each, -(cue // 2), 1 - cue // 2)}
 

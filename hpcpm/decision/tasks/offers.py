@@ -10,8 +10,7 @@ import numpy as np
 from hpcpm.decision.compiler.games import trace_task
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial import Trial
-from hpcpm.decision.tasks.chances import shuffled
-from hpcpm.decision.tasks.environment import Columns, Environment
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment
 from hpcpm.decision.tasks.paradigm import Measures, Paradigm, typical
 
 _DELAYED = ("amount_later", "delay_later", "amount_sooner", "delay_sooner")
@@ -39,12 +38,8 @@ def _prospect(p: Any, _: Any, trial: Trial) -> None:
     trial.choose("gamble", p.tau * gap)
 
 
-def _schedule(
-    names: Sequence[str], offers: np.ndarray, random: Any, sessions: Any, trials: int
-) -> Columns:
-    return dict(
-        zip(names, offers.T[:, shuffled(random, len(offers), len(sessions), trials)], strict=True)
-    )
+def _schedule(names: Sequence[str], offers: np.ndarray, batch: Batch) -> Columns:
+    return dict(zip(names, offers.T[:, batch.shuffled(len(offers))], strict=True))
 
 
 def _offering(

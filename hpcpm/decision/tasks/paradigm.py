@@ -17,6 +17,7 @@ from hpcpm.decision.tasks.environment import Columns, Environment, UnplayableErr
 from hpcpm.readers.tabular.values import name_key
 from hpcpm.readers.trials.logs import LogFormat, TrialTable
 from hpcpm.readers.trials.session_grid import SessionGrid
+from hpcpm.store.frames import ratio
 from hpcpm.store.schemas import BY_TRIAL, Variable
 
 #: A rule; the values that it starts with; and each parameter's scale, typical mean and variance.
@@ -244,10 +245,6 @@ def summed(measures: Measures) -> dict[str, np.ndarray]:
         )
         for name, (values, taken) in measures.items()
     }
-
-
-def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole > 0, whole, np.nan)
 
 
 def options_of(models: Sequence[TracedModel]) -> int:

@@ -10,7 +10,7 @@ from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks import chances
 from hpcpm.decision.tasks.bandit import BANDIT, net_outcome, win_stay_lose_shift
-from hpcpm.decision.tasks.environment import Columns, Environment
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment
 from hpcpm.decision.tasks.paradigm import Paradigm, typical
 
 
@@ -29,8 +29,9 @@ def _reward_and_punishment(p: Any, q: Any, trial: Trial) -> None:
     q.value[chosen] += np.where(won, p.Arew, p.Apun) * trial.record("error", error)
 
 
-def _schedule(chance: float, block: int, random: Any, sessions: Any, trials: int) -> Columns:
-    better = (random.integers(2, size=(len(sessions), 1)) + np.arange(trials) // block) % 2
+def _schedule(chance: float, block: int, batch: Batch) -> Columns:
+    sessions, trials = batch.shape
+    better = (batch.random.integers(2, size=(sessions, 1)) + np.arange(trials) // block) % 2
     each = np.where(better[..., None] == np.arange(2), chance, 1 - chance)
     return chances.odds("outcome", each, -1, 1)
 

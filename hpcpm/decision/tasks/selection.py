@@ -10,7 +10,7 @@ import numpy as np
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks import chances
-from hpcpm.decision.tasks.environment import Columns, Environment
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment
 from hpcpm.decision.tasks.paradigm import Measures, Paradigm, typical
 from hpcpm.decision.tasks.reaction import DIFFUSION, TIME_SPELLINGS, speeds
 
@@ -33,9 +33,8 @@ def _learning_diffusion(p: Any, q: Any, trial: Trial) -> None:
     values[chosen] += p.alpha * trial.record("error", error)
 
 
-def _schedule(task: Paradigm, labels: Sequence[int], better: int, *asked: Any) -> Columns:
-    random, sessions, trials = asked
-    pair = chances.shuffled(random, len(_PAIRS), len(sessions), trials)
+def _schedule(task: Paradigm, labels: Sequence[int], better: int, batch: Batch) -> Columns:
+    pair = batch.shuffled(len(_PAIRS))
     chance = np.take(_CHANCES, pair)[..., None]
     each = np.where(np.arange(2) == better, chance, 1 - chance)
     return {task.inputs[0]: np.take(labels, pair), **chances.odds(task.outcomes[0], each)}

@@ -1,10 +1,14 @@
+import functools
 import hashlib
 import json
 import math
+import operator
 import pickle
+import sys
 
 import numpy as np
 import pytest
+import scipy
 from distributed import Client, LocalCluster
 from scipy import special
 from scipy.special import softmax
@@ -12,7 +16,7 @@ from scipy.special import softmax
 import hpcpm
 from hpcpm.decision.hierarchy.population import Modes
 from hpcpm.decision.sessions import Sessions
-from tests.decision.studies import fitted, model_named, run_examples
+from tests.decision.studies import assert_derivatives_match, fitted, model_named, run_examples
 
 
 def model_of(log_odds, parameters="x"):
@@ -52,6 +56,8 @@ def test_the_docs_example_runs_and_its_model_wins():
         lambda x, y, t: np.std(t * x + y * t[0], axis=0).prod() / 9 + np.round(t[0, 1] + 0.5) * y,
         lambda x, y, t: np.cumsum(np.outer(t[0] * x, t[1]))[np.argmax(t * y)] / 9 + y,
         lambda x, y, t: (t * x - (t * y).max(axis=1, keepdims=True))[1, 0] / 9,
+        lambda x, y, t: special.logsumexp(a=t[0] * x, b=[1, 2]) * softmax(x=t.flatten() * y)[2],
+        lambda x, y, t: ((x + t[0] + 1) ** np.array([1, 2])).sum() * y / t.size / 9,
         lambda x, y, t: np.log(np.array([x + 2, y + 2])).sum(),
         lambda x, y, t: (t * x).max(axis=0).sum() / 9 + np.mean(t[1] * y) * np.min(t + x) / 9,
     ],
@@ -67,24 +73,60 @@ def test_a_rule_computes_what_numpy_would_with_exact_slopes(small, function):
         )
 
     cohort = Sessions.of(small).cohort(model)
-    terms = Modes.at(cohort, points).terms
-    np.testing.assert_allclose(terms[:, 0], expected(points), rtol=1e-11)
-    for place, step in enumerate(1e-6 * np.eye(2)):
-        slope = (expected(points + step) - expected(points - step)) / 2e-6
-        curvature = (
-            Modes.at(cohort, points + step).terms - Modes.at(cohort, points - step).terms
-        ) / 2e-6
-        np.testing.assert_allclose(terms[:, 1 + place], slope, rtol=1e-5, atol=1e-5)
-        np.testing.assert_allclose(
-            terms[:, 3 + place :: 2], curvature[:, 1:3], rtol=1e-5, atol=1e-5
-        )
+    np.testing.assert_allclose(Modes.at(cohort, points).terms[:, 0], expected(points), rtol=1e-11)
+    assert_derivatives_match(cohort, points, atol=1e-5)
 
 
-def test_scipys_functions_are_its_own_again_after_a_rule_that_fails():
-    before = special.softmax
-    with pytest.raises(hpcpm.InputError, match="Did you mean"):
-        model_of(lambda p, q, trial: softmax(q.three)[0] * q.tabel)
-    assert special.softmax is before is softmax
+def _second_chance(logits, depth=2):
+    return _second_chance(logits, depth - 1) if depth else softmax(logits)[1]
+
+
+def _imported_late(logits):
+    from scipy.special import softmax as late
+
+    return late(logits)[1]
+
+
+class _Policy:
+    def chance(self, logits):
+        return softmax(logits)[1]
+
+
+@pytest.mark.parametrize(
+    "chance",
+    [
+        _second_chance,
+        _imported_late,
+        _Policy().chance,
+        functools.partial(_second_chance, depth=0),
+        lambda logits, given=softmax: given(logits)[1],
+        lambda logits: [scipy.special.softmax(each)[1] for each in [logits]].pop(),
+    ],
+)
+def test_a_rule_reaches_scipys_softmax_by_any_name_and_nothing_else_sees_a_change(chance):
+    theirs, seen = [softmax], []
+
+    def log_odds(p, q, trial):
+        seen.extend([vars(sys.modules[name])["softmax"] for name in ("scipy.special", __name__)])
+        return chance(p.x * q.table[0])
+
+    plain = model_of(lambda p, q, trial: softmax(p.x * q.table[0])[1])
+    assert model_of(log_odds) == plain and seen == 2 * theirs
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda p, q, trial: _Policy().chance(p.x * q.row), "SciPy's softmax itself"),
+        (lambda p, q, trial: scipy.stats.norm.cdf(p.x), "can't use .scipy.stats' cdf.*ndtr"),
+        (lambda p, q, trial: q.row.astype(int), "can't use '.astype'"),
+        (lambda p, q, trial: operator.setitem(np.zeros(2), 0, p.x), "numpy.stack"),
+        (lambda p, trial: None, r"takes \(p, q, trial\)"),
+    ],
+)
+def test_what_a_library_cant_do_with_stand_ins_is_refused_by_its_cause(rule, message):
+    with pytest.raises(hpcpm.InputError, match=message):
+        hpcpm.Model("mine", rule, {"x": "linear"}, {"row": [0, 1]})
 
 
 def test_a_rule_reads_columns_of_trials_and_of_sessions(small):

@@ -7,12 +7,11 @@ from scipy import integrate, stats
 
 import hpcpm
 from benchmarks.tasks import MODELS, distances_from_stan, null_p_values, recovered
-from hpcpm.decision.compiler.evaluation import terms_at
 from hpcpm.decision.hierarchy.population import Modes, Population
 from hpcpm.decision.model import as_model
 from hpcpm.decision.sessions import Sessions
 from hpcpm.decision.tasks import TASK_OF_MODEL
-from tests.decision.studies import fitted, rows_of
+from tests.decision.studies import assert_derivatives_match, fitted, rows_of
 from tests.oracles import rules as oracle
 
 
@@ -49,19 +48,9 @@ def test_missed_trials_teach_nothing_and_derivatives_match_finite_differences(na
     plain = [oracle.loglik(rule, values, dict(true.loc[n]), rows_of(trials, n)) for n in range(9)]
     np.testing.assert_allclose(hpcpm.loglik(trials, name, true), plain, rtol=1e-9)
 
-    cohort, size = Sessions.of(trials).cohort(model), len(model.parameters)
-    points = (
-        Population.of(model).coefficients - np.random.default_rng(1).random((9, size)) / 2 - 0.5
-    )
-    terms = Modes.at(cohort, points).terms
-    alone = terms_at(cohort.likelihood("value"), cohort.sessions, points, False)
-    np.testing.assert_allclose(alone, terms[:, :1], rtol=1e-12)
-    for place, step in enumerate(1e-6 * np.eye(size)):
-        slopes = (
-            Modes.at(cohort, points + step).terms - Modes.at(cohort, points - step).terms
-        ) / 2e-6
-        ours = np.column_stack([terms[:, 1 + place], terms[:, 1 + size + place :: size]])
-        np.testing.assert_allclose(ours, slopes[:, : 1 + size], rtol=1e-5, atol=1e-5)
+    below = 0.5 + np.random.default_rng(1).random((9, len(model.parameters))) / 2
+    cohort = Sessions.of(trials).cohort(model)
+    assert_derivatives_match(cohort, Population.of(model).coefficients - below, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", [*MODELS, "lagged_regression"])

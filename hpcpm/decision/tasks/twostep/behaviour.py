@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from hpcpm.decision.tasks.environment import Columns
-from hpcpm.decision.tasks.paradigm import Measures, ratio, stays, summed
+from hpcpm.decision.tasks.paradigm import Measures, stays, summed
 from hpcpm.decision.tasks.twostep.trials import TIMES, complete
-from hpcpm.store.frames import Cells, long_table
+from hpcpm.store.frames import Cells, long_table, ratio
 
 _STAY_KINDS = list(itertools.product((False, True), ("rare", "common")))
 _STAYS = [
@@ -43,8 +43,8 @@ def stay_tables(
     """The mean over each cell's sessions of their chances of staying, and its standard error."""
     kinds = pd.DataFrame(_STAY_KINDS[::-1], columns=["rewarded", "transition"])
     cells, sums = Cells.of(labels), summed(stay_measures(events))
-    chances = cells.grouped(np.transpose([ratio(*sums[name]) for name in reversed(_STAYS)]))
-    columns = {"stay": chances.mean(), "se": chances.sem()}
+    chances = cells.moments(np.transpose([ratio(*sums[name]) for name in reversed(_STAYS)]))
+    columns = {"stay": chances.mean, "se": chances.se}
     columns |= {name: values[:, ::-1] for name, values in (simulated or {}).items()}
     return {"stays": long_table(cells.labels, kinds, columns)}
 

@@ -11,7 +11,13 @@ from hpcpm.decision.compiler.games import trace_task
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.rules import Rule
 from hpcpm.decision.tasks import chances
-from hpcpm.decision.tasks.environment import Columns, Environment
+from hpcpm.decision.tasks.environment import Batch, Columns, Environment
+from hpcpm.decision.tasks.hidden_chances import (
+    Outcomes,
+    drawn_chances,
+    in_words,
+    likely_ways,
+)
 from hpcpm.decision.tasks.paradigm import Paradigm
 from hpcpm.decision.tasks.twostep.trials import COMMON_CHANCE, complete
 
@@ -67,9 +73,8 @@ def _inputs(transition: float, each: np.ndarray) -> Columns:
     return hidden | chances.odds("reward", each)
 
 
-def _schedule(transition: float, drift: float, bounds: Sequence[float], *asked: Any) -> Columns:
-    random, mirrored, trials = asked
-    return _inputs(transition, reward_chances(random, mirrored, trials, drift, bounds))
+def _schedule(transition: float, drift: float, bounds: Sequence[float], batch: Batch) -> Columns:
+    return _inputs(transition, reward_chances(*batch, drift, bounds))
 
 
 def standard(
@@ -94,19 +99,18 @@ def inferred(
     common = (events["choice1"] == events["state"])[events["state"] >= 0]
     error = math.sqrt(COMMON_CHANCE * (1 - COMMON_CHANCE) / len(common))
     is_other = abs(common.mean() - COMMON_CHANCE) > _CLEARLY_OTHER * error
-    transition = round(common.mean(), 2) if is_other else COMMON_CHANCE
-    cells = np.where(complete(events), 2 * events["state"] + events["choice2"], -1).astype(int)
-    wins, usual = events["reward"] == 1, chances.drifting(*BOUNDS, DRIFT)
-    chain = chances.likeliest(cells, wins, _OPTIONS, random, usual)
-    if chain is usual and not is_other:
-        played = standard(models)
-        return played._replace(
-            description=f"{played.description}, which the data agree with", options={}
-        )
+    transition = round(float(common.mean()), 2) if is_other else COMMON_CHANCE
+    cells = np.where(complete(events), 2 * events["state"] + events["choice2"], -1)
+    outcomes = Outcomes(cells, events["reward"] == 1, _OPTIONS)
+    if not (ways := likely_ways(outcomes, (*BOUNDS, DRIFT))):
+        options = {} if transition == COMMON_CHANCE else {"transition": transition}
+        played = standard(models, transition)
+        description = f"{played.description}, which the data don't rule out"
+        return played._replace(description=description, options=options)
     return Environment(
         "twostep",
         _rule_for(models),
         f"the study's task as far as the data show it, with {transition:.0%} common transitions "
-        f"and chances of reward that {chain.description}",
-        replayed=_inputs(transition, chances.drawn_chances(chain, cells, wins, _OPTIONS, random)),
+        f"and chances of reward that {in_words(ways)}",
+        replayed=_inputs(transition, drawn_chances(ways, outcomes, random)),
     )
