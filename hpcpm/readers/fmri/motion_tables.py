@@ -1,16 +1,15 @@
 """The tables of head motion that fMRIPrep and XCP-D put beside a scan."""
 
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from hpcpm.errors import InputError, listing
-from hpcpm.readers.files import each, read_text, reading
+from hpcpm.readers.files import each, read_text
 from hpcpm.readers.matrices.bids import PROCESSING, entities
+from hpcpm.readers.tabular.values import as_numbers
 
 CONFOUNDS = re.compile(r"_desc-confounds_(?:timeseries|regressors)\.tsv$")
 MOTION_TABLE = re.compile(rf"{CONFOUNDS.pattern}|_motion\.tsv$")
@@ -63,14 +62,16 @@ def read_displacement(table: Path) -> np.ndarray:
     if not names:
         raise InputError(f"{table} has no column framewise_displacement between its tabs.")
     # An empty line is a volume only where it is a lone column's empty cell.
-    text = "\n".join([header, *(row for row in rows if row.strip() or len(columns) == 1)])
-    with reading(table):
-        # The first column shows a row of units or of totals.
-        used = [0, columns.index(names[0])]
-        values = pd.read_csv(
-            io.StringIO(text), sep="\t", usecols=used, dtype=float, skip_blank_lines=False
-        )
-        displacement = values[names[0]].to_numpy()
+    place = columns.index(names[0])
+    cells = [row.split("\t", place + 1) for row in rows if row.strip() or len(columns) == 1]
+    if any(len(row) <= place for row in cells):
+        raise InputError(f"A row of {table} ends before its {names[0]}.")
+    # The first column would show a row of units or of totals.
+    texts = np.array([row[at].strip('"') for at in (0, place) for row in cells], object)
+    numbers, is_text = as_numbers(texts, ".")
+    if is_text.any():
+        raise InputError(f"{table} has {texts[is_text][0]!r}, which isn't a number.")
+    displacement = numbers[len(cells) :]
     if np.isnan(displacement).all():
         raise InputError(f"{table} has no values of framewise_displacement.")
     return displacement

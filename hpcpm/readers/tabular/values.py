@@ -92,13 +92,15 @@ def as_numbers(cells: np.ndarray, decimal: str) -> tuple[np.ndarray, np.ndarray]
 
 def decimal_marks(cells: Iterable[Any]) -> set[str]:
     """The decimal marks that these cells can only be using."""
-    marks = set()
-    for cell in cells:
-        if isinstance(cell, str):
-            fitting = [mark for mark, form in _SPELLINGS.items() if form.fullmatch(clean(cell))]
-            if len(fitting) == 1:
-                marks.add(fitting[0])
-    return marks
+    texts = [cell for cell in cells if isinstance(cell, str)]
+
+    def shows(mark: str, other: str) -> bool:
+        # The patterns are slow, and few cells could show a mark that the table doesn't use.
+        marked = (clean(text) for text in texts if mark in text or text.count(other) > 1)
+        own, others = _SPELLINGS[mark].fullmatch, _SPELLINGS[other].fullmatch
+        return any(own(text) and not others(text) for text in marked)
+
+    return {mark for mark, other in ((".", ","), (",", ".")) if shows(mark, other)}
 
 
 def either_way(cells: Iterable[Any]) -> list[str]:
