@@ -1,18 +1,19 @@
 """How far each way of denoising leaves r from the truth, on simulated parcel signals.
 
-python -m benchmarks.denoising [SCANS]
+python -m benchmarks.denoising [SCANS] [--write]
 """
 
 import itertools
-import sys
 import warnings
 
+import click
 import numpy as np
 import scipy.fft
 import scipy.signal
 from nilearn.signal import clean
 from scipy.interpolate import CubicSpline
 
+from benchmarks.pages import show_table, write_option
 from hpcpm.readers.fmri.denoising import Nuisance, denoised, regressed_then_filtered
 
 VOLUMES, PARCELS, SECONDS, BAND = 240, 40, 2.0, (0.008, 0.09)
@@ -85,15 +86,27 @@ def errors(method, noise: str, spikes: int, scans: int) -> np.ndarray:
     return np.array(found)
 
 
+METHODS = {
+    "hpcpm": denoised,
+    "Regress, then filter": regressed_then_filtered,
+    "Spikes as confounds": spike_regressors,
+    "`sample_mask`": sample_mask,
+}
+
+
+@click.command()
+@click.argument("scans", default=20)
+@write_option
 def main(scans: int) -> None:
-    methods = (denoised, regressed_then_filtered, spike_regressors, sample_mask)
-    print("Mean absolute error (mean error) of", ", ".join(method.__name__ for method in methods))
+    warnings.simplefilter("ignore", FutureWarning)
+    rows = []
     for noise, spikes in itertools.product(NOISES, (0, 6, 20)):
-        each = (errors(method, noise, spikes, scans) for method in methods)
-        cells = (f"{np.abs(error).mean():.2f} ({error.mean():+.2f})" for error in each)
-        print(f"| {noise} | {spikes} | {' | '.join(cells)} |")
+        rows.append(row := {"Noise outside the band": noise, "Spikes": spikes})
+        for name, method in METHODS.items():
+            error = errors(method, noise, spikes, scans)
+            row[name] = f"{np.abs(error).mean():.2f} ({error.mean():+z.2f})"
+    show_table("denoising", rows, keys=2)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", FutureWarning)
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    main()

@@ -1,6 +1,6 @@
 """The default denoiser against one joint regression, on real series with planted artefacts.
 
-python -m benchmarks.denoising_abide FOLDER
+python -m benchmarks.denoising_abide FOLDER [--write]
 
 FOLDER has ABIDE's parcel series as ``<id>.mat``, of which those with 190 volumes or more are used.
 They were band-passed already, so they are the truth within the band, and all else is planted.
@@ -11,14 +11,15 @@ subjects that excludes 0, and in none of those twelve conditions may it be over 
 """
 
 import itertools
-import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import scipy.io
 import scipy.signal
 import scipy.stats
 
+from benchmarks.pages import show_table, write_option
 from hpcpm.readers.fmri.denoising import Nuisance, denoised
 
 SECONDS, BAND, LEAST_VOLUMES = 1.5, (0.008, 0.09), 190
@@ -96,19 +97,14 @@ def planted(
 
 
 def errors(subjects: list[np.ndarray], artefact: str, spikes: int) -> np.ndarray:
-    """(subject, method, [mean absolute error, mean error, correlation with the true edges])."""
-    found = np.empty((len(subjects), 2, 3))
+    """(subject, method, [mean absolute error, mean error])."""
+    found = np.empty((len(subjects), 2, 2))
     for seed, real in enumerate(subjects):
         truth, measured, nuisance = planted(real, subjects[seed - 1], artefact, spikes, seed)
         true_edges = _edges(truth)
         for place, method in enumerate((denoised, joint_regression)):
-            edges = _edges(method(measured, nuisance))
-            error = edges - true_edges
-            found[seed, place] = (
-                abs(error).mean(),
-                error.mean(),
-                np.corrcoef(edges, true_edges)[0, 1],
-            )
+            error = _edges(method(measured, nuisance)) - true_edges
+            found[seed, place] = abs(error).mean(), error.mean()
     return found
 
 
@@ -117,27 +113,40 @@ def _edges(series: np.ndarray) -> np.ndarray:
     return np.arctanh(r.clip(-0.999, 0.999))
 
 
+def _row(artefact: str, spikes: object, found: np.ndarray) -> dict[str, object]:
+    row = {"Artefact": artefact, "Spikes": spikes}
+    for name, (error, bias) in zip(
+        ("hpcpm", "Joint regression"), found.T.swapaxes(0, 1), strict=True
+    ):
+        row[f"{name}: edges"] = f"{error.mean():.3f} ({bias.mean():+z.2f})"
+        row[f"{name}: mean edge"] = f"{abs(bias).mean():.3f}"
+    return row
+
+
+@click.command()
+@click.argument("folder", type=Path)
+@write_option
 def main(folder: Path) -> None:
-    subjects, deciding = read_series(folder), []
-    print(f"{len(subjects)} subjects. Mean absolute error in z (bias; r with the true edges)")
-    print("| Artefact | Spikes | hpcpm | Joint regression |")
-    for artefact, spikes in itertools.product(ARTEFACTS, DECIDING_SPIKES + MORE_SPIKES):
-        found = errors(subjects, artefact, spikes)
-        cells = ("{:.3f} ({:+.3f}; {:.2f})".format(*method) for method in found.mean(axis=0))
-        print(f"| {artefact} | {spikes} | {' | '.join(cells)} |", flush=True)
-        if spikes in DECIDING_SPIKES:
-            deciding.append(found[..., 0])
-    ours, joint = np.moveaxis(deciding, -1, 0)
-    lower, upper = scipy.stats.ttest_rel(
-        ours.mean(axis=0), joint.mean(axis=0)
-    ).confidence_interval()
+    subjects = read_series(folder)
+    conditions = itertools.product(ARTEFACTS, DECIDING_SPIKES + MORE_SPIKES)
+    found = {condition: errors(subjects, *condition) for condition in conditions}
+    deciding = np.array([each for (_, spikes), each in found.items() if spikes in DECIDING_SPIKES])
+    rows = [_row(*condition, each) for condition, each in found.items()]
+    rows.append(_row("all", "0 to 2", np.concatenate(deciding)))
+    show_table("denoising-abide", rows, keys=2)
+
+    ours, joint = np.moveaxis(deciding[..., 0], -1, 0)
+    test = scipy.stats.ttest_rel(ours.mean(axis=0), joint.mean(axis=0))
+    lower, upper = test.confidence_interval()
     worst = (ours.mean(axis=1) / joint.mean(axis=1)).max()
-    print(
-        f"Pooled: {ours.mean():.3f} and {joint.mean():.3f}, differing by {lower:.3f} to {upper:.3f}"
-    )
-    verdict = "wins" if upper < 0 and worst <= 1.05 else "loses"
-    print(f"Largest ratio: {worst:.3f}. The default {verdict}.")
+    verdict = {
+        "Subjects": len(subjects),
+        "hpcpm's error less the joint regression's, 95% interval": f"{lower:.3f} to {upper:.3f}",
+        "Largest ratio of the two": f"{worst:.2f}",
+        "Better": "hpcpm" if upper < 0 and worst <= 1.05 else "Joint regression",
+    }
+    show_table("denoising-abide-verdict", [verdict])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

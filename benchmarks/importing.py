@@ -1,13 +1,12 @@
 """An import's time and memory, beside merely reading the files with the same library.
 
-python -m benchmarks.importing [SUBJECTS [FORMAT ...]]
+python -m benchmarks.importing [SUBJECTS [FORMAT ...]] [--write]
 """
 
 import io
 import multiprocessing
 import os
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import click
 import hdf5storage
 import nibabel
 import numpy as np
@@ -25,6 +25,7 @@ import scipy.io
 from nibabel import cifti2
 
 import hpcpm
+from benchmarks.pages import show_table, write_option
 from benchmarks.units import cpu_seconds, peak_bytes
 
 NODES = 268
@@ -135,29 +136,34 @@ def measure(work: Callable, folder: Path, kind: str, is_cached: bool) -> tuple[f
     return wall, cpu, peak_bytes()
 
 
-def compare(folder: Path, kind: str) -> str:
+def compare(folder: Path, kind: str) -> dict[str, str]:
     """A table's cells, for files on the disk and then for files in the system's cache."""
-    cells = []
+    cells = {}
     fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
     with ProcessPoolExecutor(1, **fresh) as pool:
-        for is_cached in (False, True):
+        for place, is_cached in ("From the disk", False), ("From the cache", True):
             (read, read_cpu, _), (wall, cpu, peak) = (
                 pool.submit(measure, work, folder, kind, is_cached).result()
                 for work in (read_study, import_study)
             )
-            cells.append(f"{wall:.1f} / {read:.1f} s = {wall / read:.2f} ({cpu / read_cpu:.2f})")
-    return f"{' | '.join(cells)} | {peak / 2**20:.0f} MiB"
+            cells[place] = f"{wall:.2f} / {read:.2f} s = {wall / read:.1f} ({cpu / read_cpu:.1f})"
+    return cells | {"Peak memory": f"{peak / 2**20:.0f} MiB"}
 
 
-def main(subjects: int, kinds: list[str]) -> None:
-    print("Importing / reading, by the wall clock (and by CPU time)")
-    print("| Format | Matrices | From the disk | From the cache | Peak memory |")
-    for kind in kinds:
+@click.command()
+@click.argument("subjects", default=6600)
+@click.argument("kinds", nargs=-1, type=click.Choice(list(FORMATS)))
+@write_option
+def main(subjects: int, kinds: tuple[str, ...]) -> None:
+    rows = []
+    for kind in kinds or FORMATS:
         with tempfile.TemporaryDirectory() as name:
             write_study(Path(name, "small"), kind, 2)
             write_study(Path(name, "study"), kind, subjects)
-            print(f"| `{kind}` | {subjects:,} | {compare(Path(name), kind)} |", flush=True)
+            row = {"Format": f"`{kind}`", "Matrices": f"{subjects:,}"}
+            rows.append(row | compare(Path(name), kind))
+    show_table("imports", rows)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 6600, sys.argv[2:] or list(FORMATS))
+    main()

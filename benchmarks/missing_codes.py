@@ -1,6 +1,6 @@
 """How often true scores are taken for codes of a missing answer, and codes for scores.
 
-python -m benchmarks.missing_codes [TABLES [FIRST_SEED]]
+python -m benchmarks.missing_codes [TABLES [FIRST_SEED]] [--write]
 
 A clean table has 10 to 3,000 subjects and one column of each kind below, with a random shape and
 scale. Codes are then planted in the kinds of column that studies use them in.
@@ -9,11 +9,12 @@ scale. Codes are then planted in the kinds of column that studies use them in.
 import ast
 import collections
 import re
-import sys
 
+import click
 import numpy as np
 import pandas as pd
 
+from benchmarks.pages import show_table, write_option
 from hpcpm.errors import InputError
 from hpcpm.readers.tabular.read import read_table
 from hpcpm.readers.tabular.table import Dialect
@@ -26,6 +27,12 @@ STUDIES = {
     "SPSS: 99": ([99], ["item", "likert", "hours", "questionnaire"]),
 }
 CODED_SHARE = 0.03
+HEADINGS = {
+    "right": "Read rightly",
+    "refused": "Refused",
+    "kept a code": "A code kept as a score",
+    "lost a score": "A score lost",
+}
 
 
 def clean_table(seed: int) -> pd.DataFrame:
@@ -94,13 +101,20 @@ def with_codes(study: str, seeds: range) -> collections.Counter[str]:
     return found
 
 
-def main(count: int = 1000, first: int = 0) -> None:
-    seeds, kinds = range(first, first + count), ("right", "refused", "kept a code", "lost a score")
-    rows = {"None": on_clean_tables(seeds)} | {name: with_codes(name, seeds) for name in STUDIES}
-    print(f"| Codes | {' | '.join(kinds)} |")
-    for name, found in rows.items():
-        print(f"| {name} | {' | '.join(str(found[kind]) for kind in kinds)} |")
+@click.command()
+@click.argument("count", default=1000)
+@click.argument("first", default=0)
+@write_option
+def main(count: int, first: int) -> None:
+    seeds = range(first, first + count)
+    found = {"None": on_clean_tables(seeds)} | {name: with_codes(name, seeds) for name in STUDIES}
+    rows = [
+        {"Codes": name, "Tables": f"{count:,}"}
+        | {heading: f"{counts[kind]:,}" for kind, heading in HEADINGS.items()}
+        for name, counts in found.items()
+    ]
+    show_table("missing-codes", rows)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -17,8 +17,6 @@ MOTION_TABLE = re.compile(rf"{CONFOUNDS.pattern}|_motion\.tsv$")
 OUTLIERS = re.compile(r"_outliers\.tsv$")
 # In XCP-D's multiverse layout, a column's name ends in the hash of its settings.
 _DISPLACEMENT = re.compile(r"framewise_displacement(_filtered)?(_hash-[\w+]+)?")
-# These tables are plain ASCII, so their first bytes show the encoding.
-_TELLING_BYTES = 2**10
 
 
 def tables_beside(files: Sequence[Path], kind: re.Pattern[str]) -> list[Path | None]:
@@ -52,7 +50,7 @@ def _acquisition(path: Path, *ignored: str) -> tuple[Path, frozenset[tuple[str, 
 
 def read_displacement(table: Path) -> np.ndarray:
     """Framewise displacement in mm, without breathing if XCP-D filtered that out."""
-    header, *rows = read_text(table, _TELLING_BYTES).rstrip().split("\n")
+    header, *rows = read_text(table, encoding="utf-8-sig").rstrip().split("\n")
     columns = [name.strip('"') for name in header.split("\t")]
     names = list(filter(_DISPLACEMENT.fullmatch, columns))
     names = [name for name in names if "_filtered" in name] or names
