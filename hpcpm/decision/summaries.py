@@ -1,6 +1,5 @@
 """What people did, with no model: ``describe``'s tables of any task's trials."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,7 +32,8 @@ def labelled(
 ) -> pd.DataFrame:
     """These columns of the sessions. One that has a name of ours gets a suffix."""
     names = [name + "_level" * (name in (*_OUR_COLUMNS, *taken)) for name in factors]
-    return table[list(factors)].set_axis(names, axis=1)
+    columns = {name: table[factor] for name, factor in zip(names, factors, strict=True)}
+    return pd.DataFrame(columns, table.index, copy=False)
 
 
 def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFrame]:
@@ -43,8 +43,7 @@ def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFram
     factors = [name for name in by if name not in ("subject", "condition")]
     own = list(sessions.task.measures(sessions.events))
     labels = labelled(table, ["subject", *factors, "condition"], own)
-    each_session = _measures(sessions, labels)
-    each_subject = _measures(sessions, labels.drop(columns="condition"))
+    each_session, each_subject = _measures(sessions, labels)
     measures = each_session
     if table.condition.nunique() > 1:
         measures = pd.concat(
@@ -65,21 +64,29 @@ def describe_trials(dataset: xr.Dataset, by: list[str]) -> dict[str, pd.DataFram
     }
 
 
-def _measures(sessions: Sessions, labels: pd.DataFrame) -> pd.DataFrame:
-    """One row for each combination of labels, from all its sessions' trials."""
-    row_of = labels.groupby(list(labels), dropna=False, sort=False).ngroup().to_numpy()
+def _measures(sessions: Sessions, labels: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each session; and one for each subject, from all their sessions' trials."""
+    subjects = labels.drop(columns="condition")
+    row_of = subjects.groupby(list(subjects), dropna=False, sort=False).ngroup().to_numpy()
 
     def total(values: np.ndarray) -> np.ndarray:
-        totals = np.zeros((row_of.max() + 1, *values.shape[1:]), np.result_type(values, int))
-        np.add.at(totals, row_of, values)
-        return totals
+        """The sessions' own values, and then the subjects' sums."""
+        sums = np.zeros((row_of.max() + 1, *values.shape[1:]), np.result_type(values, int))
+        np.add.at(sums, row_of, values)
+        return np.concatenate([values, sums])
 
     columns = {"trials": total(sessions.table.length.to_numpy()), "missed": total(sessions.missed)}
     if sessions.task.reward:
         columns["reward"] = total(sessions.rewards)
         columns["reward_rate"] = columns["reward"] / columns["trials"]
     columns |= sessions.task.summary(sessions.dataset, sessions.events, total)
-    return labels.drop_duplicates(ignore_index=True).assign(**columns)
+    table = pd.DataFrame(columns)
+    return (
+        labels.join(table[: len(labels)]),
+        subjects.drop_duplicates(ignore_index=True).join(
+            table[len(labels) :].reset_index(drop=True)
+        ),
+    )
 
 
 def _comparisons(measures: pd.DataFrame, factors: list[str], compared: list[str]) -> pd.DataFrame:
@@ -91,15 +98,18 @@ def _comparisons(measures: pd.DataFrame, factors: list[str], compared: list[str]
         if len(levels) != 2 or (known.groupby("subject")[factor].nunique() > 1).any():
             continue
         contrast = f"{level_name(levels[1])} - {level_name(levels[0])}"
-        for (condition, group), name in itertools.product(known.groupby("condition"), compared):
-            if name in _TOTALS and group.trials.nunique() > 1:
-                continue  # a total would compare how many trials people had
-            first, second = (
-                group.loc[group[factor] == level, [name]].to_numpy(float) for level in levels
+        for condition, group in known.groupby("condition"):
+            values, is_first = (
+                group[compared].to_numpy(float),
+                group[factor].to_numpy() == levels[0],
             )
-            *_, (t,), degrees_of_freedom = t_test(first, second, paired=False)
-            p = two_sided_p(t, degrees_of_freedom)
-            rows.append((factor, contrast, condition, name, t, degrees_of_freedom, p))
+            for place, name in enumerate(compared):
+                if name in _TOTALS and group.trials.nunique() > 1:
+                    continue  # a total would compare how many trials people had
+                first, second = values[is_first, place, None], values[~is_first, place, None]
+                *_, (t,), degrees_of_freedom = t_test(first, second, paired=False)
+                p = two_sided_p(t, degrees_of_freedom)
+                rows.append((factor, contrast, condition, name, t, degrees_of_freedom, p))
     return pd.DataFrame(
         rows, columns=["factor", "contrast", "condition", "measure", "t", "df", "p"]
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,8 @@ def as_declared(dataset: xr.Dataset, kind: str, variables: Mapping[str, Variable
         if variable.dims != declared.dims:
             changed[name] = variable = variable.transpose(*declared.dims)
         if declared.holds == "codes":
-            changed[name] = _as_codes(name, variable, declared.options)
+            if (codes := _as_codes(name, variable, declared.options)) is not variable:
+                changed[name] = codes
         elif declared.holds == "text" and not _is_text(variable.values):
             text = np.where(pd.isna(variable.values), "", variable.values.astype(str))
             changed[name] = xr.Variable(variable.dims, text.astype(object))
@@ -105,7 +107,7 @@ def _as_codes(name: str, variable: xr.Variable, options: int) -> xr.Variable:
             f"{name!r} should be {codes}, or -1 for a miss, but it holds {values[wrong][0]}. "
             "import_trials reads other codings."
         )
-    return variable.copy(data=values.astype(np.int8))
+    return variable if variable.dtype == np.int8 else variable.copy(data=values.astype(np.int8))
 
 
 def _with_plain_columns(dataset: xr.Dataset, kind: str) -> xr.Dataset:
@@ -162,11 +164,11 @@ def _complete_trials(dataset: xr.Dataset) -> xr.Dataset:
     }
     dataset = _assigned(dataset, {k: v for k, v in defaults.items() if k not in dataset.variables})
     # A Dataset that was cut to fewer trials still has the old lengths.
-    lengths = dataset.variables["length"]
-    dataset = dataset.assign(length=lengths.copy(data=lengths.values.clip(0, trials)))
-    keys = pd.MultiIndex.from_arrays([dataset["subject"].values, dataset["condition"].values])
-    _refuse_repeats(keys, "session")
-    if not keys.is_monotonic_increasing:
+    if (lengths := dataset.variables["length"].values).min() < 0 or lengths.max() > trials:
+        dataset = dataset.assign(length=dataset["length"].clip(0, trials))
+    labels = [dataset.variables[name].values for name in ("subject", "condition")]
+    if not all(one < other for one, other in pairwise(zip(*labels, strict=True))):
+        _refuse_repeats(keys := pd.MultiIndex.from_arrays(labels), "session")
         dataset = dataset.isel(session=keys.argsort())
     return dataset.assign_attrs({"notes": [], **dataset.attrs})
 

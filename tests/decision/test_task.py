@@ -219,6 +219,21 @@ def test_a_check_s_interval_holds_a_further_study_19_times_in_20():
     assert 0.88 <= checks.observed.between(checks.lower, checks.upper).mean() <= 0.99
 
 
+def test_a_large_study_needs_to_repeat_only_some_replays(monkeypatch):
+    trials = hpcpm.simulate_trials(1280, 40, conditions=1, model="prl_rp")
+    prior = {
+        "prior": dict.fromkeys(["Arew", "Apun", "beta"], (-0.5, 0.2)),
+        "task": {"name": "prl", "block": 20},
+    }
+    halves = []
+    for repeated in 256, 2000:
+        monkeypatch.setattr("hpcpm.decision.predictions.checks._SESSIONS_REPEATED", repeated)
+        checks = fitted(trials, "prl_rp", **prior)["checks"]
+        halves.append(checks.upper - checks.simulated)
+    # The centre of single replays is less sure: 1 + 1 against 1 + 1/2, for four sessions in five.
+    np.testing.assert_allclose(halves[0] / halves[1], np.sqrt(1.9 / 1.5), rtol=0.15)
+
+
 @pytest.mark.parametrize("algorithm", ["sampled", "robust"])
 def test_the_checks_allow_for_shrinkage(algorithm):
     """Agents with the estimates themselves fail on this measure in a third of these studies."""

@@ -1,6 +1,7 @@
 """Predictive checks: agents with each session's parameters play the study's task again."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from hpcpm.store.frames import Cells, long_table, ratio
 
 # Each session is replayed often enough that its cell has this many replays, within limits.
 _REPLAYS_OF_A_CELL, _FEWEST_REPLAYS, _MOST_REPLAYS = 512, 2, 8
+# About so many sessions of a group show how much replays vary. Any others are replayed only once.
+_SESSIONS_REPEATED = 256
 
 
 class Replays(NamedTuple):
@@ -53,18 +56,19 @@ def check_tables(
     sums = summed(measures := sessions.task.measures(sessions.events))
     observed = np.transpose([ratio(*own) for own in sums.values()])
     means, variances, counts = np.full((3, *observed.shape), np.nan)
+    groups = Cells.of(factors)
     try:
         if isinstance(played, UnplayableError):
             raise played
-        for cell in cells:
-            replays = _replayed(sessions, model, natural, cell, played, seed)
-            places = cell[:, None], [list(sums).index(name) for name in replays.measures]
+        for some, times in _batches(cells, groups, generator(seed, "repeated replays")):
+            replays = _replayed(sessions, model, natural, some, times, played, seed)
+            places = some[:, None], [list(sums).index(name) for name in replays.measures]
             means[places], variances[places], counts[places] = replays[1:]
         reason = ""
     except InputError as error:  # which must not cost the fit
         reason = str(error)
-    groups = Cells.of(factors)
-    means[np.isnan(observed)] = variances[np.isnan(observed)] = np.nan
+    for values in means, variances, counts:
+        values[np.isnan(observed)] = np.nan
     simulated = _interval(groups, means, variances, counts)
     is_share = [values.dtype == bool for values, _ in measures.values()]
     simulated = {
@@ -77,6 +81,17 @@ def check_tables(
     return {**own, "checks": checks}, reason
 
 
+def _batches(
+    cells: list[np.ndarray], groups: Cells, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, int]]:
+    """Sessions, and how often each of them is replayed."""
+    sizes = np.bincount(groups.cell_of)[groups.cell_of]
+    is_repeated = random.random(len(sizes)) * sizes < _SESSIONS_REPEATED
+    for cell in cells:
+        own = (cell[is_repeated[cell]], replays_for(cell)), (cell[~is_repeated[cell]], 1)
+        yield from (pair for pair in own if len(pair[0]))
+
+
 def _interval(
     groups: Cells, means: np.ndarray, variances: np.ndarray, counts: np.ndarray
 ) -> dict[str, np.ndarray]:
@@ -85,7 +100,7 @@ def _interval(
 
     sessions, centre, _ = groups.moments(means)
     # The centre is from few replays, so it has an error of its own.
-    spread = ratio(groups.moments(variances * (1 + 1 / counts)).mean, sessions)
+    spread = ratio(groups.moments(variances).mean * groups.moments(1 + 1 / counts).mean, sessions)
     degrees_of_freedom = groups.sums(np.where(np.isnan(variances), 0, counts - 1))
     margin = stdtrit(degrees_of_freedom, 0.975) * np.sqrt(spread)
     return {"simulated": centre, "lower": centre - margin, "upper": centre + margin}
@@ -96,13 +111,14 @@ def _replayed(
     model: TracedModel,
     natural: np.ndarray,
     cell: np.ndarray,
+    replays: int,
     played: Environment,
     seed: int,
 ) -> Replays:
     task, game, trials = sessions.task, played.game(model), sessions.dataset.sizes["trial"]
     if idle := [name for name in task.options if name not in game.outputs] if task.name else []:
         raise UnplayableError(f"{model.name} and its task don't give {idle[0]}.")
-    replays, parts = replays_for(cell), []
+    parts = []
     for span in spans(len(cell), max(1, TRIALS_AT_ONCE // (replays * trials))):
         places, is_second = cell[span], np.arange(len(span)) % 2 == 1
         random = generator(seed, "replay", places[0])

@@ -60,8 +60,9 @@ def _dealt(decks: list[np.ndarray], batch: Batch) -> Columns:
     """The card on top of each deck (outcome, card), drawn afresh on every trial."""
     inputs: dict[str, np.ndarray] = {}
     for place, cards in enumerate(decks):
-        drawn = cards[:, batch.random.integers(cards.shape[1], size=batch.shape)]
-        inputs |= {f"{name} {place}": own for name, own in zip(_OUTCOMES, drawn, strict=True)}
+        drawn = batch.random.integers(cards.shape[1], size=batch.shape)
+        for name, own in zip(_OUTCOMES, cards, strict=True):
+            inputs[f"{name} {place}"] = own.take(drawn)
     return inputs
 
 
