@@ -15,6 +15,7 @@ from hpcpm.connectome.plan import Arm
 from hpcpm.connectome.prediction.final_model import EDGE_SETS
 from hpcpm.connectome.prediction.networks import NETWORKS, SIGNS
 from hpcpm.errors import InputError, listing
+from hpcpm.readers.matrices.checks import reordering
 from hpcpm.readers.matrices.formats import numeric, read_grid
 from hpcpm.store.reading import StorePath, absolute
 from hpcpm.store.schemas import nodes_in
@@ -143,9 +144,12 @@ def _mask(source: Any, sign: str, variable: str | None, order: str | None) -> np
     if isinstance(source, Path):
         label += f" in {source}"
         try:
-            source = read_grid(absolute(source), variable, lambda s: len(set(s)) == 1).values
+            grid = read_grid(absolute(source), variable, lambda shape: len(set(shape)) == 1)
         except InputError as error:
             raise InputError(str(error).replace("`variable`", f"`{sign}_variable`")) from error
+        source = grid.values
+        if places := reordering(grid.column_names or [], grid.row_names or []):
+            source = source[:, places]  # as for a connectome, the rows give the nodes' order
     values = numeric(np.asarray(source), label).squeeze().astype(float)
     if values.ndim == 1 and (nodes := nodes_in(len(values))):
         if order is None:

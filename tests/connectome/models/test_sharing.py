@@ -110,6 +110,8 @@ def test_a_mask_is_the_same_however_it_is_written(tmp_path):
     np.savetxt(tmp_path / "b.csv", np.where(np.tri(9), np.nan, UP), delimiter=",")
     np.save(tmp_path / "c.npy", whole + np.eye(9))
     io.savemat(tmp_path / "d.mat", {"mask": whole, "fit": [1.0, 2.0]})
+    named = pd.DataFrame(whole, [*"abcdefghi"], [*"abcdefghi"])
+    named.iloc[:, ::-1].to_csv(tmp_path / "e.csv")
     forms = [(source, None) for source in (*tmp_path.iterdir(), UP.T, whole > 0)]
     forms += [(squareform(whole), "upper"), (whole[np.tril_indices(9, -1)], "lower")]
     for source, order in forms:
