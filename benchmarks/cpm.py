@@ -3,6 +3,7 @@
 HPCPM_TEST_DATA must name the folder of real data. Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import hpcpm
+from benchmarks.pages import show_table, write_option
 from benchmarks.units import cpu_seconds, measure_g, peak_bytes
 
 OUTCOMES = ["IST_fluid", "age", "tied_count"]
@@ -121,12 +123,17 @@ def variants(folder, names, repeats, peer):
 
 @main.command()
 @click.argument("peer")
-def kernel_peers(peer):
-    """Kernel ridge in PEER, a Python that has himalaya, and in scikit-learn."""
-    script, unit = Path(__file__).with_name("kernel_peers.py"), measure_g()
+@write_option
+@click.pass_obj
+def kernel_peers(folder, peer):
+    """Kernel ridge here, and in PEER: a Python that has himalaya and scikit-learn."""
+    cpu, _, fits, _ = timed(import_aomic(folder), folder, **VARIANTS["kernel ridge"][0])
+    script = Path(__file__).with_name("kernel_peers.py")
     found = subprocess.run([peer, script], capture_output=True, check=True, text=True)
-    for name, seconds in (line.rsplit(maxsplit=1) for line in found.stdout.splitlines()):
-        print(f"{name}: {float(seconds) / unit:,.1f} G of {unit * 1e3:.3f} ms")
+    seconds = {"`cpm`, with 3 outcomes, 1,000 shuffles and 10 repeats": cpu / fits}
+    seconds |= json.loads(found.stdout)
+    in_g = {name: float(f"{own / measure_g():.2g}") for name, own in seconds.items()}
+    show_table("kernel-ridge", [{"Timed": name, "G": f"{g:,g}"} for name, g in in_g.items()])
 
 
 @main.command()

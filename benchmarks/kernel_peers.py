@@ -4,6 +4,7 @@ Run by benchmarks/cpm.py in an environment of its own: pip install himalaya==0.4
 Both are given the kernel, and only their loops over folds are timed.
 """
 
+import json
 import os
 import time
 from pathlib import Path
@@ -40,14 +41,16 @@ def scikit_learn(model, shuffles, folds):
 
 fixed = KernelRidge(kernel="precomputed")
 runs = {
-    "himalaya": himalaya,
-    "permutation_test_score, one penalty": lambda: scikit_learn(fixed, 9, 10),
-    "permutation_test_score, tuned": lambda: scikit_learn(
+    "himalaya's `KernelRidgeCV`, in float32 with 1,000 shuffles as columns": himalaya,
+    "scikit-learn's `permutation_test_score`, with one penalty": lambda: scikit_learn(fixed, 9, 10),
+    "The same, with the penalty tuned by `GridSearchCV`": lambda: scikit_learn(
         GridSearchCV(fixed, {"alpha": PENALTIES}), 1, 2
     ),
 }
+seconds = {}
 with threadpool_limits(1):
     for name, run in runs.items():
         began = time.process_time()
         fits = run()
-        print(name, (time.process_time() - began) / fits)
+        seconds[name] = (time.process_time() - began) / fits
+print(json.dumps(seconds))
