@@ -40,9 +40,12 @@ class ShiftedInverses:
         reflections[:size, :size] = gram
         self._diagonal, self._beside = np.zeros((2, size))
         _reduce(reflections, vectors, self._diagonal, self._beside)
-        _combine(reflections, combined := reflections.copy())
-        self._turned = aligned_zeros((size, padded(self._columns, _STRIP)), dtype)
-        _turn(rows, reflections, combined, aligned_zeros((size, _STRIP), dtype), self._turned)
+        groups = reflections.reshape(-1, _GROUP, width)
+        overlaps = np.vecdot(groups[:, :, None], groups[:, None]).reshape(width, _GROUP)
+        # An odd number of strips spreads each one's rows over all of the cache's sets.
+        self._turned = aligned_zeros((size, padded(self._columns, _STRIP) | _STRIP), dtype)
+        self._turned[:, : self._columns] = rows
+        _turn(self._turned, reflections, overlaps)
         self._shifts, self._pivots = shifts, self._pivots_at(shifts)
 
     def _pivots_at(self, shifts: np.ndarray) -> np.ndarray:
@@ -147,67 +150,49 @@ def _update_and_multiply(
     return types.none(matrix, types.intp, types.intp, u, v, w, by_column, by_row), generate
 
 
-@kernel(reorder_sums=True)
-def _combine(reflections: np.ndarray, combined: np.ndarray) -> None:
-    """Turn a copy of each group U into Y, such that I - U'Y is its reflections, the last first."""
-    for place in range(len(reflections) - 1, -1, -1):
-        own, row, stop = reflections[place], combined[place], (place // _GROUP + 1) * _GROUP
-        for earlier in range(place + 1, stop):
-            other, other_row, overlap = reflections[earlier], combined[earlier], own.dtype.type(0)
-            for column in range(place):
-                overlap += own[column] * other[column]
-            for column in range(stop):
-                row[column] -= overlap * other_row[column]
-
-
 @kernel()
-def _turn(
-    rows: np.ndarray,
-    reflections: np.ndarray,
-    combined: np.ndarray,
-    strip: np.ndarray,
-    turned: np.ndarray,
-) -> None:
-    """``turned`` = Q' ``rows``. A strip of columns stays in the cache for all the reflections."""
-    size = len(rows)
-    for start in range(0, rows.shape[1], _STRIP):
-        for row in range(size):
-            part = rows[row, start : start + _STRIP]
-            for lane in range(len(part)):
-                strip[row, lane] = part[lane]
-        for first in range((size - 1) // _GROUP * _GROUP, -1, -_GROUP):
-            _reflect(strip, reflections, combined, first, min(first + _GROUP, size))
-        for row in range(size):
-            part = turned[row, start:]
-            for lane in range(_STRIP):
-                part[lane] = strip[row, lane]
+def _turn(rows: np.ndarray, reflections: np.ndarray, overlaps: np.ndarray) -> None:
+    """Multiply by Q'. A strip of columns stays in the cache for all the reflections."""
+    for strip in range(0, rows.shape[1], _STRIP):
+        for first in range((len(rows) - 1) // _GROUP * _GROUP, -1, -_GROUP):
+            _reflect(rows[: first + _GROUP], strip, reflections, overlaps, first)
 
 
 @intrinsic
-def _reflect(_: Any, strip: Any, reflections: Any, combined: Any, first: Any, stop: Any) -> Any:
-    """``strip[:stop] -= U'Y strip[:stop]``, for the group of reflections from ``first``."""
-    bits = strip.dtype.bitwidth
+def _reflect(_: Any, rows: Any, strip: Any, reflections: Any, overlaps: Any, first: Any) -> Any:
+    """Apply the group of reflections from ``first`` to a strip of ``rows``, the last one first.
+
+    ``overlaps`` are each one's products with those of its group.
+    """
+    bits = rows.dtype.bitwidth
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        strip, reflections, combined, first, stop = arguments(context, builder, *given)
+        rows, strip, reflections, overlaps, first = arguments(context, builder, *given)
         two_registers = 1024 if "+avx512f" in context.codegen().magic_tuple()[2] else 512
-        kind = ir.VectorType(strip.element, lanes := two_registers // bits)
+        kind = ir.VectorType(rows.element, lanes := two_registers // bits)
         group = [builder.add(first, INDEX(place)) for place in range(_GROUP)]
-        for start in range(0, _STRIP, lanes):
+        for start in (builder.add(strip, INDEX(lane)) for lane in range(0, _STRIP, lanes)):
             sums = {own: cgutils.alloca_once_value(builder, kind(None)) for own in group}
-            with cgutils.for_range(builder, stop) as row:
-                values = strip.load(lanes, row.index, start)
-                for own, total in sums.items():
-                    weight = repeated(builder, combined.item(own, row.index), kind)
-                    builder.store(_plus(builder, builder.load(total), weight, values), total)
-            with cgutils.for_range(builder, stop) as row:
-                values = strip.load(lanes, row.index, start)
+            with cgutils.for_range(builder, rows.shape[0]) as row:
+                values = rows.load(lanes, row.index, start)
                 for own, total in sums.items():
                     weight = repeated(builder, reflections.item(own, row.index), kind)
-                    values = _plus(builder, values, weight, builder.fneg(builder.load(total)))
-                strip.store(values, row.index, start)
+                    builder.store(_plus(builder, builder.load(total), weight, values), total)
+            steps: dict[int, Any] = {}
+            for place in reversed(range(_GROUP)):  # each meets what the earlier ones have added
+                total = builder.load(sums[group[place]])
+                for earlier, step in steps.items():
+                    overlap = repeated(builder, overlaps.item(group[place], earlier), kind)
+                    total = _plus(builder, total, overlap, step)
+                steps[place] = builder.fneg(total)
+            with cgutils.for_range(builder, rows.shape[0]) as row:
+                values = rows.load(lanes, row.index, start)
+                for place, step in steps.items():
+                    weight = repeated(builder, reflections.item(group[place], row.index), kind)
+                    values = _plus(builder, values, weight, step)
+                rows.store(values, row.index, start)
 
-    return types.none(strip, reflections, combined, types.intp, types.intp), generate
+    return types.none(rows, types.intp, reflections, overlaps, types.intp), generate
 
 
 def _plus(builder: Any, total: Any, left: Any, right: Any) -> Any:

@@ -90,12 +90,11 @@ class _Path:
             gram = edges @ edges.T if gram is None else gram
             self._inverses = ShiftedInverses(gram, edges, PENALTIES)
             left = (1 - leverages) - self._inverses.diagonals()
+        # A subject's residual over ``left``, 1 less their leverage, is their error when left out.
         is_counted = can_be_left_out(basis)
         left[:, ~is_counted] = np.inf
-        self._least_left, self._most_leverage = (
-            left.min(axis=1),
-            leverages.max(where=is_counted, initial=0),
-        )
+        self._least_left = left.min(axis=1)
+        self._most_leverage = leverages.max(where=is_counted, initial=0)
         self._residuals = self._residuals_of(outcome)
         with np.errstate(divide="ignore", invalid="ignore"):
             self._errors = np.vecdot(left_out := self._residuals / left, left_out)
@@ -110,7 +109,8 @@ class _Path:
     def is_in_doubt(self) -> bool:
         """Whether rounding could have chosen the penalty, or left too much to refine."""
         lowest, errors, best = self._lowest, self._errors, self._best
-        if not self._is_dual:  # these are differences, which lose digits as they near 0
+        # Rounding moves the eigenvalues, so it matters by the lowest of them plus the penalty.
+        if not self._is_dual:  # but these are differences, which lose digits as they near 0
             unexplained = np.sqrt(np.vecdot(self._residuals, self._residuals) / len(self._outcome))
             lowest *= np.minimum(self._least_left, unexplained).clip(0)
         rounding = self._epsilon * _IN_THE_GRAM * (self._highest + PENALTIES)
