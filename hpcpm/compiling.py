@@ -27,7 +27,6 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock as global_compiler_lock
 from numba.core.serialize import dumps
-from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _COMPILING_A_MODEL = "hpcpm:compile"

@@ -86,9 +86,9 @@ def test_a_changed_constant_in_another_file_is_compiled_in(tmp_path):
         return int(subprocess.check_output(script, cwd=tmp_path, env=environment))
 
     before = count()
-    constant = "NEGATIVE, BORDERLINE = 64"
+    constant = "TILE = 64, 512"
     (codes,) = [file for file in package.rglob("*.py") if constant in file.read_text()]
-    codes.write_text(codes.read_text().replace(constant, "NEGATIVE, BORDERLINE = 32"))
+    codes.write_text(codes.read_text().replace(constant, "TILE = 64, 256"))
     assert count() == before > 0
 
 
@@ -102,13 +102,12 @@ def test_sums_are_reordered_only_where_that_is_asked():
 
 def test_numba_still_has_the_private_parts_that_we_use(tmp_path, monkeypatch):
     monkeypatch.setattr(compiling, "_machine_code_folder", lambda: tmp_path)
-    trailing_zeros = compiling.trailing_zeros
 
     @compiling.kernel()
-    def lowest_bit(bits):
-        return trailing_zeros(bits)
+    def first(values):
+        return values[0]
 
-    assert lowest_bit(40) == 3
+    assert first(np.arange(3, 6)) == 3
     assert list(tmp_path.iterdir()), "numba no longer saves through Dispatcher._cache"
 
 

@@ -21,12 +21,12 @@ _BLOCK_SECONDS, _SHORTEST_SECONDS = 5.0, 0.1
 _FEWEST_BLOCKS = 16
 # Each block of shuffles pays a repeat's own cost again, so its columns should cost this many
 # times as much. To be worth cutting once more, they need only the second ratio and some time.
-_COLUMNS_TO_OVERHEAD, _SPLIT_TO_OVERHEAD, _SPLIT_SECONDS = 6, 2, 0.2
+_COLUMNS_TO_OVERHEAD, _SPLIT_TO_OVERHEAD, _SPLIT_SECONDS = 10, 2, 0.2
 # A kernel's block begins with work that all of its repeats share.
 _REPEATS_TO_BEGINNING = 12
 # A block may pass the first size only to hold the columns that make a repeat's own cost worth
 # while. With the cache and the libraries, the second keeps a worker under 2 GiB.
-_BLOCK_BYTES, _WORKER_BYTES, _WORTHWHILE_COLUMNS = 224 * 2**20, 1500 * 2**20, 1024
+_BLOCK_BYTES, _WORKER_BYTES, _WORTHWHILE_COLUMNS = 224 * 2**20, 1500 * 2**20, 1536
 # Beyond 20,000 subjects, so little memory would make the time grow with their square.
 _BYTES_FOR_A_SUBJECT = 75 * 2**10
 # For each column and edge: r in float64, and half as much again to spare.

@@ -13,7 +13,6 @@ from hpcpm.connectome.prediction.crossvalidation import FOLDS_AT_ONCE
 from hpcpm.connectome.prediction.kernels import REPEATS_AT_ONCE
 from hpcpm.connectome.prediction.learners.base import KernelLearner, SelectingLearner
 from hpcpm.connectome.screening.selection_codes import TILE
-from hpcpm.connectome.screening.selector import COLUMNS_TO_RANK_ALL
 from hpcpm.stats.ranks import rank_type
 from hpcpm.store.connectivity import CHUNK_EDGES
 
@@ -24,6 +23,8 @@ _READ_SECONDS, _SORT_SECONDS = 5e-9, 12e-9
 _PRODUCT_SECONDS, _DECOMPOSING_SECONDS = 2.5e-11, 2e-10
 # A result's arrays are copied as the samples are joined, and again as they are stored.
 _COPIES_OF_A_RESULT = 5
+# With this many columns, nearly every edge is borderline for one of them.
+_COLUMNS_TO_DOUBT_ALL = 48
 
 
 def _size(plan: Plan) -> tuple[int, int]:
@@ -80,15 +81,15 @@ def seconds_for_repeat(plan: Plan, columns: int) -> float:
     return seconds_for_pass(plan, columns) + columns * seconds_for_column(plan)
 
 
-def seconds_for_pass(plan: Plan, columns: int = COLUMNS_TO_RANK_ALL) -> float:
+def seconds_for_pass(plan: Plan, columns: int = _COLUMNS_TO_DOUBT_ALL) -> float:
     """What a repeat costs for its edges. The fewer the columns, the fewer edges are in doubt."""
     if isinstance(learner := plan.variant.learner, KernelLearner):
         return _seconds_for_kernels(plan, learner, 0)
     (subjects, edges), folds = _size(plan), len(plan.fold_labels)
     confounds = len(plan.sample.confounds.columns)
     confounds += sum(df for _, df in plan.sample.confounds.splines)
-    bounding, settling = (2.2e-10, 6e-10) if plan.variant.ranked else (1.5e-10, 3e-10)
-    in_doubt = min(columns / COLUMNS_TO_RANK_ALL, 1)
+    bounding, settling = (8e-11, 5e-10) if plan.variant.ranked else (6e-11, 2e-10)
+    in_doubt = min(columns / _COLUMNS_TO_DOUBT_ALL, 1)
     for_each_value = folds * (bounding + settling * in_doubt + 7e-11 * confounds * (1 + in_doubt))
     if (cached := _cached(plan)) != "slabs":
         # A slab that is narrower than a chunk still reads all of it.
@@ -107,7 +108,7 @@ def seconds_for_column(plan: Plan) -> float:
     borderline = sum(share**0.75 for share in shares) * (1 if variant.ranked else 0.8)
     if variant.sparsities:
         borderline += 3 * shares[0] ** 0.75
-    for_each_edge = 1.3e-12 + 5e-11 * borderline + 1.4e-10 * shares[0]
+    for_each_edge = 7e-13 + 2.2e-11 * borderline + 6e-11 * shares[0]
     seconds = (subjects + 230) * edges * for_each_edge
     seconds += (subjects + 60) * len(shares) * (5e-8 if variant.is_binary else 1.5e-8)
     seconds += subjects * variant.levels * len(plan.controls) * 1.5e-8
@@ -118,15 +119,15 @@ def seconds_for_column(plan: Plan) -> float:
 
 
 def bytes_for_edges(plan: Plan, samples: int = 1) -> int:
-    """The cache, the slab in hand and the last one's ranks, and a tile of edges in each fold."""
+    """The cache, the slab in hand and the last one's ranks, and a tile of edges."""
     (subjects, edges), cached = _size(plan), _cached(plan)
-    kept, in_hand = {"slabs": (6, 0), "ranks": (2, 7), None: (0, 11)}[cached]
+    kept, in_hand = {"slabs": (8, 0), "ranks": (2, 9), None: (0, 13)}[cached]
     if not plan.variant.learner.selects:
         # The kernel and its decomposition's work, and the sums that filled gaps are added to.
         squares = 6 + sum(own.has_gaps for own in plan.connectomes)
         cache = min(samples * 6 * subjects * edges, CACHE_BYTES) * (cached == "slabs")
         return cache + 8 * squares * subjects**2 + 18 * subjects * slab_width(subjects, edges)
-    tile = TILE * (4 + (FOLDS_AT_ONCE * _exact_bytes(plan) if plan.variant.ranked else 4))
+    tile = TILE * (4 + _exact_bytes(plan))
     cache = min(samples * kept * subjects * edges, CACHE_BYTES)
     return cache + subjects * (in_hand * slab_width(subjects, edges) + tile)
 
@@ -138,7 +139,7 @@ def bytes_for_column(plan: Plan) -> int:
     folds, strengths = len(plan.fold_labels), 16 * levels * subjects * len(plan.connectomes)
     in_each_fold = strengths + (edges if variant.learner.needs == "edges" else 0)
     in_each_fold += 16 * round(edges * max(variant.sparsities, default=0))
-    selecting = _exact_bytes(plan) * subjects + slab_width(subjects, edges)
+    selecting = _exact_bytes(plan) * subjects + slab_width(subjects, edges) * (1 + 2 * levels) // 8
     selecting *= min(folds, FOLDS_AT_ONCE)
     predicting = 3 * strengths // 2 + 8 * subjects + 32 * levels * folds
     if folds > FOLDS_AT_ONCE:  # predictions wait beside later selections, and may be pooled

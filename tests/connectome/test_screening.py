@@ -1,4 +1,4 @@
-"""The screen's error bounds hold, and its shortcuts for few columns change no selection."""
+"""The screen's error bounds hold, and the two screens lead to the same selections."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,10 @@ from scipy import stats
 
 import hpcpm
 from hpcpm.connectome.screening.proxies import sample_rows
+from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_codes, selected_at
+from hpcpm.connectome.screening.slabs import make_slab
 from hpcpm.connectome.screening.training_scores import TrainingSets
+from hpcpm.connectome.screening.walk_screen import WalkScreen
 from hpcpm.stats.covariates import Covariates
 from hpcpm.stats.folds import splits_of
 from tests.connectome.studies import study
@@ -18,8 +21,8 @@ from tests.oracles.cpm import residuals
 
 def unit_rows(rows, confounds):
     left = residuals(rows.T.astype(float), confounds, np.ones(rows.shape[1], bool)).T
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return left / np.linalg.norm(left, axis=1, keepdims=True)
+    lengths = np.linalg.norm(left, axis=1, keepdims=True)
+    return left / np.where(lengths > 1e-9, lengths, np.nan)
 
 
 def distances_and_bounds(values, fold_of, confounds, ranked, measured):
@@ -68,6 +71,46 @@ def test_the_bound_from_held_out_ranks_is_tight_without_ties(subjects, for_round
         assert (bounds < 1.25 * distances + for_rounding).all()
 
 
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 10**6),
+    subjects=st.integers(20, 300) | st.sampled_from([1100, 9000]),
+    edges=st.sampled_from(["smooth", "tied", "zeros", "counts", "outliers"]),
+    folds=st.integers(2, 10),
+    confounds=st.integers(0, 2),
+)
+def test_the_walk_decides_no_edge_wrongly_however_near_the_cutoff(
+    seed, subjects, edges, folds, confounds
+):
+    data = study(seed, subjects, nodes=7, edges=edges)
+    values = np.ascontiguousarray(data["connectivity"].values.T)
+    covariates = np.stack([data["age"].values, values[1] + data["y"].values / 9])[:confounds]
+    # One outcome is rare, and one is the first edge itself, whose sums are the largest possible.
+    outcomes = np.stack([data["y"].values, np.arange(subjects) % 9 == 0, values[0]], dtype=float)
+    splits = splits_of(np.random.default_rng(seed).permutation(subjects) % folds)
+    r = np.empty((folds, len(outcomes), len(values)))
+    for fold, (kept, _) in enumerate(splits):
+        ranks = [stats.rankdata(rows[:, kept], axis=1) for rows in (outcomes, values, covariates)]
+        r[fold] = unit_rows(ranks[0], ranks[2].T) @ unit_rows(ranks[1], ranks[2].T).T
+    # Each level's cutoffs lie a hair from one edge's r.
+    near = np.abs(np.nan_to_num(r[..., None, :10])) + np.resize([1e-9, -1e-9], 10)
+    cutoffs = np.sort(near.clip(0)).repeat(2, axis=2)
+
+    training = TrainingSets(splits, Covariates(covariates), ranked=True)
+    screen = WalkScreen(training, training.rows(sample_rows(outcomes, ranked=True)))
+    selected = np.zeros((1, *r.shape[:2], 10, 2, TILE // WORD), np.int64)
+    borderline = np.zeros((*r.shape[:2], TILE // WORD), np.int64)
+    slab = make_slab(np.arange(len(values)), values, ranked=True)
+    screen.mark(slab, slice(TILE), cutoffs.astype(np.float32), (selected[0], borderline))
+
+    truth = np.stack([r, -r], axis=2)[:, :, None] > cutoffs.swapaxes(2, 3)[..., None]
+    is_right = (selected_at(as_codes(selected, len(values)), 10) == truth).all(axis=(2, 3))
+    in_doubt = borderline[..., :1] >> np.arange(len(values)) & 1 == 1
+    assert (is_right | in_doubt | np.isnan(r)).all()
+    if edges == "smooth" and not confounds and 100 <= subjects <= 300:
+        assert in_doubt[:, 0, 10:].mean() < 0.2
+
+
 @pytest.mark.usefixtures("client")
 @pytest.mark.parametrize("edges", ["smooth", "counts"])
 @pytest.mark.parametrize(
@@ -79,10 +122,10 @@ def test_the_bound_from_held_out_ranks_is_tight_without_ties(subjects, for_round
         {"threshold": 0.2, "confounds": "age + scanner", "missing": "mean"},
     ],
 )
-def test_ranking_every_edge_selects_what_ranking_the_borderline_does(edges, variant):
+def test_the_product_selects_what_the_walk_does(edges, variant):
     data = study(3, 100, nodes=35, edges=edges)
     data["connectivity"].values[[0, 5], [0, 4]] = np.nan
     keywords = {"folds": 4, "repeats": 1, "permutations": 63, **variant}
-    every, few = (hpcpm.cpm(data, "y", block_size=size, **keywords) for size in (64, 16))
+    every, few = (hpcpm.cpm(data, "y", block_size=size, **keywords) for size in (64, 8))
     assert_array_equal(every["edges"]["times_selected"], few["edges"]["times_selected"])
     assert_allclose(every["scores"]["null"], few["scores"]["null"], atol=1e-12)

@@ -19,7 +19,7 @@ from hpcpm.connectome.prediction.learners.base import (
 )
 from hpcpm.connectome.screening.cutoffs import critical_r, top_cutoffs
 from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
-from hpcpm.connectome.screening.selection_codes import by_edge, selected_at
+from hpcpm.connectome.screening.selection_codes import as_bits, as_codes, selected_at
 from hpcpm.connectome.screening.selector import Selector
 from hpcpm.connectome.screening.slabs import Slab, slabs_by_fold
 from hpcpm.connectome.screening.strengths import StrengthBuffer, Strengths
@@ -250,7 +250,7 @@ class PredictionProblem:
             counts = edges.top_counts(variant.sparsities)
             largest = np.full((*shape, 2, max(counts)), -np.inf)
             for selector, slab, folds, allowed in self._selectors(part, scores, splits):
-                selector.keep_largest(slab.scores, largest[folds], allowed)
+                selector.keep_largest(slab, largest[folds], allowed)
             cutoffs[part] = top_cutoffs(largest, counts)
         if not variant.sparsities:
             training = TrainingSets(splits, self.confounds, variant.ranked)
@@ -271,8 +271,8 @@ class PredictionProblem:
                 selectors[key] = Selector(
                     TrainingSets(splits[folds], self.confounds, ranked), scores
                 )
-            allowed = self.allowed
-            allowed = None if allowed is None else allowed[:, self.spans[part]][:, slab.where]
+            if (allowed := self.allowed) is not None:
+                allowed = as_bits(allowed[:, self.spans[part]][:, slab.where])
             yield selectors[key], slab, folds, allowed
 
     def _tune(self, split: Split, key: tuple[int, ...]) -> np.ndarray:
@@ -293,11 +293,10 @@ class PredictionProblem:
         for part, (edges, own) in enumerate(zip(self.connectomes, self.spans, strict=True)):
             strengths.append(Strengths(len(splits), columns, levels, subjects, edges.buffer))
             for selector, slab, folds, allowed in self._selectors(part, scores, splits):
-                codes = selector.select(slab.scores, cutoffs[part, folds], allowed)
-                strengths[part].add(slab.values, codes, folds.start)
-                record[folds, :, own][..., slab.where] = by_edge(
-                    codes[:, :, :kept], len(slab.edges)
-                )
+                selected = selector.select(slab, cutoffs[part, folds], allowed)
+                strengths[part].add(slab.values, selected, folds.start)
+                codes = as_codes(selected[:, :, :kept], len(slab.edges))
+                record[folds, :, own][..., slab.where] = codes
         return strengths, record
 
     def fit(

@@ -7,7 +7,7 @@ from hpcpm.connectome.prediction.kernels import KernelProblem
 from hpcpm.connectome.prediction.learners.base import LinearModel
 from hpcpm.connectome.prediction.networks import CONSENSUS_PERCENTS, consensus
 from hpcpm.connectome.screening.proxies import sample_rows
-from hpcpm.connectome.screening.selection_codes import NEGATIVE, in_tiles, selected_at
+from hpcpm.connectome.screening.selection_codes import NEGATIVE, as_bits, selected_at
 from hpcpm.connectome.screening.strengths import Strengths
 from hpcpm.stats.folds import whole_sample
 
@@ -56,17 +56,17 @@ def _of_selected_edges(
         positive, negative = np.moveaxis(consensus(times_selected, fits, percent).sum(axis=1), 1, 0)
         sets.append(positive + negative + NEGATIVE * (negative > 0))
     codes = np.concatenate(sets).astype(np.uint8)
+    signs = selected_at(codes, levels)
 
     strengths = [Strengths(1, len(codes), levels, subjects, e.buffer) for e in problem.connectomes]
     means = np.zeros(problem.edge_count)
     for part, positions, values in problem.pieces(split.training):
         # An edge with gaps is all zeros in its own slab, so only its filled twin adds anything.
-        strengths[part].add(values, in_tiles(codes[None, :, positions]))
+        strengths[part].add(values, as_bits(signs[None, ..., positions]))
         means[positions] = values.mean(axis=1, dtype=float)
 
     raw = np.tile(problem.outcomes, (len(sets), 1))
     targets = problem.targets(raw, split.training)
-    signs = selected_at(codes, levels)
     column, level, edge = np.nonzero(signs.any(axis=2))
     part_of = np.repeat(np.arange(len(strengths)), [len(e.usable) for e in problem.connectomes])
     final, fitted = [], np.empty((len(codes), levels, subjects))

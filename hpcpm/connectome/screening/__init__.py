@@ -1,6 +1,7 @@
 """Selecting edges, exactly, for many outcomes, shuffles and folds in one pass over the data.
 
 A fast screen in 16-bit integers decides most edges, and the rest get their exact correlation.
+There are two screens: a walk for Spearman with few columns, and otherwise a product.
 
 column
     One outcome under one shuffle.
@@ -19,8 +20,8 @@ error bound
 borderline
     An edge whose proxy's correlation is within the error bounds of a cutoff. To *settle* it is to
     decide it by its exact correlation.
-code
-    One byte that says at which levels, and with which sign, an edge is selected.
+bits, codes
+    Two ways to say at which levels, and with which sign, an edge is selected. See selection_codes.
 strength
     A subject's sum over the selected edges of one sign.
 slab, tile

@@ -47,15 +47,11 @@ def plan_reranking(training: np.ndarray, held_out: HeldOut) -> Reranking:
 
 
 @inlined(reorder_sums=True)
-def take_row(ranks: np.ndarray, plan: Reranking) -> None:
+def rerank(ranks: np.ndarray, plan: Reranking, fold: int, out: np.ndarray) -> None:
+    """A row's training ranks, with 0 for held-out subjects."""
     for subject in range(len(ranks)):
         plan.ranks[subject] = ranks[subject]
         plan.places[subject] = np.uint32(ranks[subject] + len(ranks) - 1) >> 1
-
-
-@inlined(reorder_sums=True)
-def rerank(plan: Reranking, fold: int, out: np.ndarray) -> None:
-    """The training ranks of the row in hand, with 0 for held-out subjects."""
     drops, next_drops, count = plan.drops, plan.drops[1:], plan.held_out.counts[fold]
     for place in range(len(drops)):
         drops[place] = 0

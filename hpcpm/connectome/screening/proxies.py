@@ -19,7 +19,7 @@ from hpcpm.stats.ranks import centred_ranks
 _MOST_SUBJECTS_IN_INT32 = 1860
 # Values up to the first fit 16 bits, and inner products of rows up to the second length fit 32.
 _LARGEST_PROXY, _PROXY_LENGTH = 32_000, 46_000
-_FLOAT32_ROUNDING = 2.0**-24
+FLOAT32_ROUNDING = 2.0**-24
 # A proxy says nothing if its residual may be this share of it, as when a held-out outlier took all
 # the bits, or the confounds explain the row. Its error bound is then the whole range of r.
 _USELESS_RESIDUAL, _ANY_ERROR = 0.9, 2.0
@@ -43,7 +43,6 @@ class TrainingProxies(NamedTuple):
     loadings: np.ndarray  # (fold, 1 + confound, row), the constant first
     scale: np.ndarray  # (fold, row): 1 / length without the confounds; NaN if never selected
     error_bound: np.ndarray  # (fold, row)
-    precise_loadings: np.ndarray  # (fold, row, confound), in float64
 
 
 def ranks_are_proxies(subjects: int) -> bool:
@@ -172,20 +171,20 @@ def bound_errors(
                 for subject in range(proxy.shape[1]):
                     loading += proxy[row, subject] * bases[fold, confound, subject]
                 out.loadings[fold, 1 + confound, row] = loading
-                out.precise_loadings[fold, row, confound] = loading
                 left[row] -= loading**2
-        rounding = (4 * bases.shape[1] + 16) * _FLOAT32_ROUNDING
+        rounding = (4 * bases.shape[1] + 16) * FLOAT32_ROUNDING
         for row in range(len(proxy)):
-            scale, bound = _scale_and_bound(squares[row], left[row], residuals[fold, row], rounding)
+            scale, bound = scale_and_bound(squares[row], left[row], residuals[fold, row], rounding)
             out.scale[fold, row], out.error_bound[fold, row] = scale, bound
         for row in range(len(proxy), out.scale.shape[1]):
             out.scale[fold, row] = np.nan
 
 
 @inlined(reorder_sums=True)
-def _scale_and_bound(
+def scale_and_bound(
     squares: float, left: float, residual: float, rounding: float
 ) -> tuple[float, float]:
+    """From a proxy's sum of squares, and what is left of it without the mean and the confounds."""
     scale = 1 / np.sqrt(left)
     sine = residual * scale
     if sine < _USELESS_RESIDUAL:

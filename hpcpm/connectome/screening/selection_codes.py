@@ -1,25 +1,29 @@
-"""Which edges a fit selected.
+"""Which edges a fit selected, in two forms.
 
-A code is 0 for an edge that isn't selected, and otherwise the number of levels that it passes,
-plus NEGATIVE for that sign. Kernels keep codes as (tile, fold, column, edge).
+Kernels keep *bits*, as int64 (tile, ..., level, sign, word). An edge that passes a level has its
+bit at the looser ones too. A record keeps *codes*, as uint8 (..., edge): 0 for an edge that isn't
+selected, and otherwise the number of levels that it passes, plus NEGATIVE for that sign.
 """
 
 import numpy as np
 
-NEGATIVE, BORDERLINE = 64, 128
-#: Edges at a time.
-TILE = 512
+NEGATIVE = 64
+#: Edges in a word of bits, and edges at a time.
+WORD, TILE = 64, 512
 
 
-def by_edge(tiled: np.ndarray, edges: int) -> np.ndarray:
-    """Tiled codes as (fold, column, edge)."""
-    return np.moveaxis(tiled, 0, 2).reshape(*tiled.shape[1:3], len(tiled) * TILE)[..., :edges]
+def as_bits(flags: np.ndarray) -> np.ndarray:
+    """Booleans (..., edge) as (tile, ..., word), with padding."""
+    flags = np.pad(flags, [(0, 0)] * (flags.ndim - 1) + [(0, -flags.shape[-1] % TILE)])
+    tiles = np.moveaxis(flags.reshape(*flags.shape[:-1], -1, TILE), -2, 0)
+    return np.ascontiguousarray(np.packbits(tiles, axis=-1, bitorder="little")).view(np.int64)
 
 
-def in_tiles(flat: np.ndarray) -> np.ndarray:
-    """The inverse of ``by_edge``, with padding."""
-    flat = np.pad(flat, [(0, 0), (0, 0), (0, -flat.shape[2] % TILE)])
-    return np.ascontiguousarray(np.moveaxis(flat.reshape(*flat.shape[:2], -1, TILE), 2, 0))
+def as_codes(bits: np.ndarray, edges: int) -> np.ndarray:
+    octets = np.concatenate(bits, axis=-1).view(np.uint8)
+    flags = np.unpackbits(octets, axis=-1, count=edges, bitorder="little")
+    passed = flags.sum(axis=(-3, -2), dtype=np.uint8)
+    return passed + NEGATIVE * flags[..., 0, 1, :]
 
 
 def selected_at(codes: np.ndarray, levels: int) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from hpcpm.compiling import cgutils, inlined, trailing_zeros
+from hpcpm.compiling import cgutils, inlined
 
 INT16, INT32, DOUBLE, INDEX = ir.IntType(16), ir.IntType(32), ir.DoubleType(), cgutils.intp_t
 
@@ -104,7 +104,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def _add_products(builder: Any, total: Any, left: Any, right: Any) -> None:
+def add_products(builder: Any, total: Any, left: Any, right: Any) -> None:
     """Floats add to float64, and int16 x 2n to int32 x n. Either is one instruction."""
     lanes, before = left.type.count, builder.load(total)
     if left.type.element == INT16:
@@ -168,7 +168,7 @@ def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out:
                         panel, lane = divmod(edge, PANEL_LANES)
                         right = edges.load(2 * lanes, panel, pair.index, lane)
                         left = repeated(builder, columns.load(2, pair.index, column), kind)
-                        _add_products(builder, total, builder.bitcast(left, right.type), right)
+                        add_products(builder, total, builder.bitcast(left, right.type), right)
                 for (column, edge), total in sums.items():
                     place = builder.add(first_edge, INDEX(edge))
                     out.store(builder.load(total), bound.index, column, place)
@@ -177,8 +177,10 @@ def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out:
 
 
 @intrinsic
-def add_dots(_: Any, lefts: Any, left: Any, rights: Any, which: Any, span: Any, totals: Any) -> Any:
-    """``totals[k] += lefts[left, span] . rights[which[k], span]``, for ROW_LANES rows.
+def add_dots(
+    _: Any, lefts: Any, left: Any, rights: Any, which: Any, first: Any, span: Any, totals: Any
+) -> Any:
+    """``totals[k] += lefts[left, span] . rights[which[k], span]``, for ROW_LANES k from ``first``.
 
     ``span`` is a start and a stop, and ``totals`` float64. int16 rows are summed in 32 bits
     within each lane: see ``longest_dot``.
@@ -187,31 +189,59 @@ def add_dots(_: Any, lefts: Any, left: Any, rights: Any, which: Any, span: Any, 
     lines = range(0, SUBJECT_LANES, 512 // lefts.dtype.bitwidth)
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        lefts, left, rights, which, span, totals = arguments(context, builder, *given)
-        sums = {
-            which.item(k): cgutils.alloca_once_value(builder, kind(None)) for k in range(ROW_LANES)
-        }
+        lefts, left, rights, which, first, span, totals = arguments(context, builder, *given)
+        rows = [which.item(builder.add(first, INDEX(k))) for k in range(ROW_LANES)]
+        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in rows]
         steps = *span, INDEX(SUBJECT_LANES)
         with cgutils.for_range_slice(builder, *steps) as (subject, _):
             for line in lines:
                 lefts.prefetch(builder.add(left, INDEX(1)), builder.add(subject, INDEX(line)))
             shared = lefts.load(SUBJECT_LANES, left, subject)
-            for row, total in sums.items():
-                _add_products(builder, total, shared, rights.load(SUBJECT_LANES, row, subject))
-        for place, total in enumerate(map(builder.load, sums.values())):
-            if kind != _DOUBLES:
-                total = builder.sitofp(total, ir.VectorType(DOUBLE, kind.count))
-            while half := total.type.count // 2:
-                halves = (pick(builder, total, range(at, at + half)) for at in (0, half))
-                total = builder.fadd(*halves)
-            totals.store(builder.fadd(totals.load(1, place), total), place)
+            for row, total in zip(rows, sums, strict=True):
+                add_products(builder, total, shared, rights.load(SUBJECT_LANES, row, subject))
+        vectors = list(map(builder.load, sums))
+        if kind != _DOUBLES:
+            vectors = [builder.sitofp(v, ir.VectorType(DOUBLE, kind.count)) for v in vectors]
+        totals.store(builder.fadd(totals.load(ROW_LANES, first), _totals(builder, vectors)), first)
 
-    return types.none(lefts, types.intp, rights, which, span, totals), generate
+    return types.none(lefts, types.intp, rights, which, types.intp, span, totals), generate
+
+
+def _totals(builder: Any, vectors: list[Any]) -> Any:
+    """One vector of each of these vectors' sums."""
+
+    def halved(vector: Any) -> Any:
+        half = vector.type.count // 2
+        return builder.fadd(*(pick(builder, vector, range(at, at + half)) for at in (0, half)))
+
+    def pairs_added(one: Any, other: Any) -> Any:
+        lanes = one.type.count
+        orders = (ir.VectorType(INT32, lanes)(list(range(odd, 2 * lanes, 2))) for odd in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(one, other, order) for order in orders))
+
+    while vectors[0].type.count > len(vectors):
+        vectors = list(map(halved, vectors))
+    while len(vectors) > 1:
+        vectors = list(map(pairs_added, vectors[::2], vectors[1::2]))
+    return vectors[0]
 
 
 def longest_dot(largest: int) -> int:
     """The length up to which ``add_dots`` is exact for int16 values of at most this size."""
     return SUBJECT_LANES * max(1, (2**31 - 1) // (2 * largest**2))
+
+
+@intrinsic
+def prefetch_lanes(_: Any, rows: Any, row: Any, start: Any) -> Any:
+    """Ask for ``rows[row, start:][:SUBJECT_LANES]``, which will soon be needed."""
+    lanes = *range(0, SUBJECT_LANES, 512 // rows.dtype.bitwidth), SUBJECT_LANES - 1
+
+    def generate(context: Any, builder: Any, *given: Any) -> None:
+        rows, row, start = arguments(context, builder, *given)
+        for lane in lanes:
+            rows.prefetch(row, builder.add(start, INDEX(lane)))
+
+    return types.none(rows, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -224,43 +254,38 @@ def add_rows(_: Any, rows: Any, which: Any, weight: Any, totals: Any, row: Any, 
     def generate(context: Any, builder: Any, *given: Any) -> None:
         rows, which, weight, totals, row, start = arguments(context, builder, *given)
         rows.shape[1], weights = INDEX(SUBJECT_LANES), repeated(builder, weight, _DOUBLES)
-        for line in range(0, SUBJECT_LANES, 8):
-            totals.prefetch(builder.add(row, INDEX(6)), builder.add(start, INDEX(line)))
         total = cgutils.alloca_once_value(builder, totals.load(SUBJECT_LANES, row, start))
         with cgutils.for_range(builder, which.shape[0]) as loop:
-            _add_products(builder, total, weights, rows.load(SUBJECT_LANES, which.item(loop.index)))
+            add_products(builder, total, weights, rows.load(SUBJECT_LANES, which.item(loop.index)))
         totals.store(builder.load(total), row, start)
 
     return types.none(rows, which, types.float64, totals, types.intp, types.intp), generate
 
 
 @intrinsic
-def _bits_set(_: Any, row: Any, start: Any, mask: Any) -> Any:
-    """One bit for each of the 64 bytes from ``start``: whether it has any bit of ``mask``."""
+def _count_bits(_: Any, word: Any) -> Any:
+    return types.intp(types.int64), lambda _, builder, __, given: builder.ctpop(*given)
 
-    def generate(context: Any, builder: Any, *given: Any) -> Any:
-        row, start, mask = arguments(context, builder, *given)
-        vector = row.load(EDGE_LANES, start)
-        masked = builder.and_(vector, repeated(builder, mask, vector.type))
-        found = builder.icmp_unsigned("!=", masked, vector.type(None))
-        return builder.bitcast(found, ir.IntType(EDGE_LANES))
 
-    return types.int64(row, types.intp, types.uint8), generate
+@intrinsic
+def _lowest_bit(_: Any, word: Any) -> Any:
+    """Its place, or 64 if there is none."""
+    is_defined = cgutils.false_bit
+    return types.intp(types.int64), lambda _, builder, __, given: builder.cttz(*given, is_defined)
 
 
 @inlined(reorder_sums=True)
-def find_bytes(row: np.ndarray, mask: int, origin: int, places: np.ndarray, count: int) -> int:
-    """Append to ``places[:count]`` each byte of a row that has any bit of ``mask``.
+def list_bits(word: int, origin: int, likely: int, places: np.ndarray, count: int) -> int:
+    """Append to ``places[:count]`` the set bits of a word, numbered from ``origin``.
 
-    Bytes are numbered from ``origin``. Returns the new count, and may spoil the place after it.
+    Returns the new count. They are taken ``likely`` at a time, since idle steps cost less than a
+    branch that can't be foreseen, so as many places after the last may be spoiled.
     """
-    for start in range(0, len(row), EDGE_LANES):
-        bits = _bits_set(row, start, np.uint8(mask))
-        while True:
-            for _ in range(4):  # idle steps cost less than a branch that can't be foreseen
-                places[np.uintp(count)] = origin + start + trailing_zeros(bits)  # type: ignore[call-arg]
-                count += bits != 0
-                bits &= bits - 1
-            if not bits:
-                break
-    return count
+    stop = count + _count_bits(word)
+    while True:
+        for step in range(likely):
+            places[np.uintp(count + step)] = origin + _lowest_bit(word)
+            word &= word - 1
+        if not word:
+            return stop
+        count += likely

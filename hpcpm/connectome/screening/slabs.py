@@ -1,6 +1,8 @@
 """Edges in pieces that fit in memory, with their missing values dealt with."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,16 @@ from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
 from hpcpm.stats.folds import Split
 
 
-class Slab(NamedTuple):
+class EdgeOrders(NamedTuple):
+    subjects: np.ndarray  # (edge, place): from the least value up
+    ties: np.ndarray  # (edge,): how far breaking its ties moves its ranks. NaN if it is constant
+
+    def part(self, edges: slice) -> "EdgeOrders":
+        return EdgeOrders(self.subjects[edges], self.ties[edges])
+
+
+@dataclass(frozen=True)
+class Slab:
     """Some edges. One with a missing value is made constant, so that it is never selected."""
 
     edges: np.ndarray  # (edge,) positions in the connectome
@@ -25,10 +36,20 @@ class Slab(NamedTuple):
         first, last = self.edges[[0, -1]]
         return slice(first, last + 1) if last - first < len(self.edges) else self.edges
 
+    @cached_property
+    def orders(self) -> EdgeOrders:
+        """Only for ranked scores."""
+        ranks = self.scores.values
+        orders = EdgeOrders(np.empty(ranks.shape, np.uint16), np.empty(len(ranks)))
+        _order(ranks, np.empty(ranks.shape[1], np.int32), orders)
+        return orders
+
     @property
     def nbytes(self) -> int:
+        """With room for the orders."""
         arrays = self.values, *self.scores, *(self.gaps or ())
-        return sum({id(array): array.nbytes for array in arrays}.values())
+        orders = 0 if self.scores.values is self.values else 2 * self.values.size
+        return orders + sum({id(array): array.nbytes for array in arrays}.values())
 
 
 def make_slab(
@@ -44,6 +65,26 @@ def make_slab(
     gaps = (edges[incomplete], values[incomplete]) if fill and incomplete.any() else None
     values[incomplete] = 0
     return Slab(edges, values, sample_rows(values, ranked, ranks, buffer), gaps)
+
+
+@kernel(reorder_sums=True)
+def _order(ranks: np.ndarray, next_places: np.ndarray, orders: EdgeOrders) -> None:
+    """A counting sort. Tied subjects share a rank that lies in the middle of their places."""
+    subjects = ranks.shape[1]
+    for edge in range(len(ranks)):
+        next_places[:] = 0
+        for rank in ranks[edge]:
+            next_places[np.uintp(rank + subjects - 1) >> 1] += 1
+        cubes = 0.0
+        for middle in range(subjects):
+            tied = next_places[middle]
+            cubes += np.float64(tied) ** 3
+            next_places[middle] = middle - ((tied - 1) >> 1)
+        orders.ties[edge] = np.sqrt((cubes - subjects) / 3) if cubes < subjects**3 else np.nan
+        for subject, rank in enumerate(ranks[edge]):
+            group = np.uintp(rank + subjects - 1) >> 1
+            orders.subjects[edge, np.uintp(next_places[group])] = subject
+            next_places[group] += 1
 
 
 @kernel(reorder_sums=True)

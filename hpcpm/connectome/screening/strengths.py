@@ -6,14 +6,20 @@ import threading
 import numpy as np
 
 from hpcpm.compiling import kernel
-from hpcpm.connectome.screening.selection_codes import NEGATIVE, TILE
+from hpcpm.connectome.screening.selection_codes import TILE, WORD
 from hpcpm.connectome.screening.simd import (
     SUBJECT_LANES,
     add_rows,
     aligned_zeros,
-    find_bytes,
+    list_bits,
     padded,
+    prefetch_lanes,
 )
+
+# At the usual thresholds, few words have more selected edges of one sign.
+_LIKELY_IN_A_WORD = 2
+# How early rows are fetched from memory.
+_EDGES_AHEAD, _SUMS_AHEAD = 24, 8
 
 
 class StrengthBuffer(threading.local):
@@ -46,16 +52,22 @@ class Strengths:
         self._sums = buffer.zeros(folds, columns, levels, 2, padded(subjects, SUBJECT_LANES))
         self._counts = np.zeros((folds, columns, levels, 2), np.int64)
 
-    def add(self, values: np.ndarray, codes: np.ndarray, first_fold: int = 0) -> None:
+    def add(self, values: np.ndarray, selected: np.ndarray, first_fold: int = 0) -> None:
         """Add edges (edge, subject), as a Selector chose them for the folds from this one on."""
-        counts, found = np.zeros_like(self._counts), np.empty(len(codes) * TILE + 1, np.uint16)
-        members = np.empty(codes.size + 1, np.uint16)  # few of its pages are ever touched
-        is_used = np.zeros(len(values), bool)
-        _list_members(codes, first_fold, found, counts, members, is_used)
-        strip = aligned_zeros((len(values), SUBJECT_LANES), np.float32)
-        rows = self._sums.reshape(counts.size, -1)
-        _add_members(values, np.flatnonzero(is_used), members, counts.ravel(), 1.0, strip, rows)
+        counts = np.zeros_like(self._counts)
+        most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD
+        members = np.empty(most, np.uint16)  # few of its pages are ever touched
+        _list_members(selected, counts[first_fold:], members)
         self._counts += counts
+        # From the shortest sum to the longest, the CPU can foresee where each one ends.
+        rows = np.argsort(counts.astype(np.uint16), axis=None, kind="stable")
+        rows = rows[len(rows) - np.count_nonzero(counts) :]
+        lengths, is_used = counts.ravel()[rows], np.zeros(len(values), bool)
+        ordered = np.empty(lengths.sum(), np.uint16)
+        _reorder(members, counts.cumsum()[rows] - lengths, lengths, ordered, is_used)
+        strip = aligned_zeros((len(values), SUBJECT_LANES), np.float32)
+        sums = self._sums.reshape(counts.size, -1)
+        _add_members(values, np.flatnonzero(is_used), ordered, lengths, rows, 1.0, strip, sums)
 
     def of(self, fold: int) -> np.ndarray:
         """(column, level, sign, subject), with padding after the last subject."""
@@ -74,31 +86,37 @@ def _with_stricter_levels(bands: np.ndarray) -> np.ndarray:
 
 
 @kernel(reorder_sums=True)
-def _list_members(
-    codes: np.ndarray,
-    first_fold: int,
-    found: np.ndarray,
-    counts: np.ndarray,
+def _list_members(selected: np.ndarray, counts: np.ndarray, members: np.ndarray) -> None:
+    """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
+    tiles, folds, columns, levels, signs, _ = selected.shape
+    listed = 0
+    for fold, column, level, sign in np.ndindex(folds, columns, levels, signs):
+        first = listed
+        for tile in range(tiles):
+            own = selected[tile, fold, column]
+            for word in range(TILE // WORD):
+                bits = own[level, sign, word]
+                if level + 1 < levels:
+                    bits &= ~own[level + 1, sign, word]
+                origin = tile * TILE + word * WORD
+                listed = list_bits(bits, origin, _LIKELY_IN_A_WORD, members, listed)
+        counts[fold, column, level, sign] = listed - first
+
+
+@kernel(reorder_sums=True)
+def _reorder(
     members: np.ndarray,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    out: np.ndarray,
     is_used: np.ndarray,
 ) -> None:
-    """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
-    tiles, folds, columns, _ = codes.shape
-    listed = 0
-    for fold in range(folds):
-        for column in range(columns):
-            count = 0
-            for tile in range(tiles):
-                count = find_bytes(codes[tile, fold, column], 0xFF, tile * TILE, found, count)
-            for edge in found[:count]:
-                is_used[edge] = True
-            for level in range(counts.shape[2]):
-                for sign in range(2):
-                    wanted, first = level + 1 + sign * NEGATIVE, listed
-                    for edge in found[:count]:
-                        members[listed] = edge
-                        listed += codes[edge // TILE, fold, column, edge % TILE] == wanted
-                    counts[first_fold + fold, column, level, sign] = listed - first
+    first = 0
+    for row, length in enumerate(lengths):
+        own, target = members[starts[row] :], out[first:]
+        for place in range(length):
+            target[place], is_used[own[place]] = own[place], True
+        first += length
 
 
 @kernel(reorder_sums=True)
@@ -106,7 +124,8 @@ def _add_members(
     values: np.ndarray,
     used: np.ndarray,
     members: np.ndarray,
-    counts: np.ndarray,
+    lengths: np.ndarray,
+    rows: np.ndarray,
     weight: float,
     strip: np.ndarray,
     sums: np.ndarray,
@@ -114,12 +133,13 @@ def _add_members(
     # A strip of a few subjects stays in the L2 cache while every sum takes its rows.
     subjects = values.shape[1]
     for start in range(0, subjects, SUBJECT_LANES):
-        for edge in used:
+        for place, edge in enumerate(used):
+            prefetch_lanes(values, used[min(place + _EDGES_AHEAD, len(used) - 1)], start)
             part = values[edge, start:]
             for lane in range(min(SUBJECT_LANES, subjects - start)):
                 strip[edge, lane] = part[lane]
         first = 0
-        for row, count in enumerate(counts):
-            if count:
-                add_rows(strip, members[first : first + count], weight, sums, row, start)
-                first += count
+        for place, length in enumerate(lengths):
+            prefetch_lanes(sums, rows[min(place + _SUMS_AHEAD, len(rows) - 1)], start)
+            add_rows(strip, members[first : first + length], weight, sums, rows[place], start)
+            first += length
