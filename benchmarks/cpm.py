@@ -35,7 +35,6 @@ VARIANTS = {
     "tuned": ({"threshold": [0.01, 0.005], "tune": True, "repeats": 1}, "tuned"),
     "sparsity": ({"sparsity": 0.005, "repeats": 1, "permutations": 199}, None),
     "ridge": ({"model": "ridge", "repeats": 1, "permutations": 9}, None),
-    "kernel ridge": ({"model": "kernel_ridge", "repeats": 10}, None),
 }
 
 
@@ -96,15 +95,23 @@ def main(context):
     context.obj = Path(context.with_resource(tempfile.TemporaryDirectory()))
 
 
+def in_g(seconds):
+    return f"{float(f'{seconds / measure_g():.3g}'):,g}"
+
+
+def job_row(name, seconds, **others):
+    return {"Job": name, "CPU time": f"{seconds:.1f} s", "In G": in_g(seconds), **others}
+
+
 @main.command()
-@click.argument("names", nargs=-1)
+@click.argument("names", nargs=-1, type=click.Choice(list(VARIANTS)))
 @click.option("--repeats", default=4)
 @click.option("--peer", help="A Python that has cccpm 0.7.1, to time it too.")
+@write_option
 @click.pass_obj
 def variants(folder, names, repeats, peer):
     """The cost of each outcome x permutation x fold, in G."""
-    store, unit = import_aomic(folder), measure_g()
-    print(f"G = {unit * 1e3:.3f} ms")
+    store = import_aomic(folder)
     for name in names or VARIANTS:
         keywords, counterpart = VARIANTS[name]
         keywords, data = {"repeats": repeats, **keywords}, store
@@ -112,13 +119,13 @@ def variants(folder, names, repeats, peer):
             data = hpcpm.load(store).load()
             data["connectivity"].values[:10, :267] = np.nan  # ten people lack the first node
         cpu, _, fits, _ = timed(data, folder, **keywords)
-        line = f"{name}: {cpu / fits / unit:.2f} G"
+        row = {"Variant": name, "hpcpm, in G": in_g(cpu / fits)}
         if peer and counterpart:
             script = Path(__file__).with_name("cpm_peer.py")
             found = subprocess.run([peer, script, counterpart], capture_output=True, check=True)
             theirs = float(found.stdout.split()[-1])
-            line += f"; cccpm {theirs / unit:.1f} G, {theirs * fits / cpu:.0f} times as long"
-        print(line, flush=True)
+            row |= {"cccpm, in G": in_g(theirs), "Times as fast": f"{theirs * fits / cpu:.0f}"}
+        show_table("cpm-variants", [row])
 
 
 @main.command()
@@ -127,76 +134,72 @@ def variants(folder, names, repeats, peer):
 @click.pass_obj
 def kernel_peers(folder, peer):
     """Kernel ridge here, and in PEER: a Python that has himalaya and scikit-learn."""
-    cpu, _, fits, _ = timed(import_aomic(folder), folder, **VARIANTS["kernel ridge"][0])
+    cpu, _, fits, _ = timed(import_aomic(folder), folder, model="kernel_ridge", repeats=10)
     script = Path(__file__).with_name("kernel_peers.py")
     found = subprocess.run([peer, script], capture_output=True, check=True, text=True)
     seconds = {"`cpm`, with 3 outcomes, 1,000 shuffles and 10 repeats": cpu / fits}
     seconds |= json.loads(found.stdout)
-    in_g = {name: float(f"{own / measure_g():.2g}") for name, own in seconds.items()}
-    show_table("kernel-ridge", [{"Timed": name, "G": f"{g:,g}"} for name, g in in_g.items()])
+    show_table("kernel-ridge", [{"Timed": name, "G": in_g(own)} for name, own in seconds.items()])
 
 
 @main.command()
+@write_option
 @click.pass_obj
 def unshuffled(folder):
     """1,000 folds with no permutation."""
     store = import_aomic(folder)
     for correlation in ("spearman", "pearson"):
-        keywords = {"outcomes": OUTCOMES, "permutations": 0, "correlation": correlation}
-        cpu = timed(store, folder, **keywords)[0]
-        in_g = f"{cpu / measure_g():,.0f} G of {measure_g() * 1e3:.3f} ms"
-        print(f"{correlation}: {cpu:.1f} CPU-s, {in_g}; {estimated(store, **keywords)}")
+        cpu = timed(store, folder, permutations=0, correlation=correlation)[0]
+        show_table("cpm-job", [job_row(f"With `permutations=0`, {correlation.title()}", cpu)])
 
 
 @main.command()
-@click.option("--repeats", default=10)
-@click.pass_obj
-def workers(folder, repeats):
-    """One worker against two."""
-    store = import_aomic(folder)
-    one, two = (timed(store, folder, count, repeats=repeats)[1] for count in (1, 2))
-    print(f"one {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast")
-
-
-@main.command()
+@write_option
 @click.pass_obj
 def paper(folder):
-    """The paper's whole job, from the command line, on two workers."""
-    warm_up(store := import_aomic(folder))
-    steps = f'[[steps]]\ncall = "cpm"\ndata = "aomic.zarr"\noutcomes = {OUTCOMES}\nout = "r.zarr"'
+    """The paper's whole job: through the public call, and from the shell on two workers."""
+    cpu, wall, *_ = timed(store := import_aomic(folder), folder)
+    used = {"Waited": f"{wall:.0f} s", "Peak memory": f"{peak_bytes() / 2**30:.2f} GiB"}
+    rows = [job_row("The call of `cpm`, on one worker", cpu, **used)]
+    steps = f'[[steps]]\ncall = "cpm"\ndata = "{store.name}"\noutcomes = {OUTCOMES}\nout = "r.zarr"'
     (folder / "job.toml").write_text(f"reports = false\n[cluster]\nworkers = 2\n{steps}")
-    unit, wall = measure_g(), time.perf_counter()
+    wall = time.perf_counter()
     job = subprocess.Popen([Path(sys.executable).with_name("hpcpm"), "run", folder / "job.toml"])
     usage = os.wait4(job.pid, 0)[2]
-    cpu = usage.ru_utime + usage.ru_stime
-    print(f"{time.perf_counter() - wall:.0f} s, {cpu:.0f} CPU-s, {usage.ru_maxrss / 2**20:.2f} GiB")
-    print(f"{cpu / unit:,.0f} G of {unit * 1e3:.3f} ms; {estimated(store, outcomes=OUTCOMES)}")
+    wall, cpu = time.perf_counter() - wall, usage.ru_utime + usage.ru_stime
+    used = {"Waited": f"{wall:.0f} s", "Peak memory": f"{usage.ru_maxrss / 2**20:.2f} GiB"}
+    show_table("cpm-job", [*rows, job_row("`hpcpm run`, on two workers", cpu, **used)])
 
 
 @main.command()
 @click.option("--keep", type=Path, help="A folder for the two results, from which they resume.")
+@write_option
 @click.pass_obj
 def agreement(folder, keep):
-    """The paper's job with ten repeats for the shuffles, and with all. It takes ten CPU-minutes."""
+    """The paper's job with ten repeats for the shuffles, and with all. It takes minutes."""
     store, keep = import_aomic(folder), keep or folder
     few, every = (
         hpcpm.cpm(store, OUTCOMES, null_repeats=count, out=keep / f"null-{count}.zarr")
         for count in (10, "all")
     )
     ours, exact = (hpcpm.tables(result)["performance"] for result in (few, every))
-    table = exact[["outcome", "network", "rho"]].copy()
-    for p in ("p", "p_fwer"):
-        table[f"{p}, all"], table[f"{p}, ten"] = exact[p], ours[p]
-        table[f"{p}, error"] = np.sqrt(exact[p] * (1 - exact[p]) / every["scores"].sizes["shuffle"])
     widths = few["scores/null"].std("shuffle") / every["scores/null"].std("shuffle")
-    print(table.assign(widening=widths.values.ravel()).round(4).to_string(index=False))
+    changes = {"The null distribution's SD, as a ratio": widths.values}
+    for p in ("p", "p_fwer"):
+        error = np.sqrt(exact[p] * (1 - exact[p]) / every["scores"].sizes["shuffle"])
+        changes[f"`{p}`, in Monte Carlo standard errors"] = ((ours[p] - exact[p]) / error).values
+    rows = [
+        {"Change in": name, "Least": f"{own.min():.3f}", "Most": f"{own.max():.3f}"}
+        for name, own in changes.items()
+    ]
+    show_table("cpm-null-repeats", rows)
 
 
 @main.command()
 @click.option("--simulated", type=(int, int), help="Subjects and nodes, instead of AOMIC.")
 @click.option("--outcomes", default=100)
-@click.option("--repeats", default=100)
 @click.option("--permutations", default=1000)
+@write_option
 @click.pass_obj
 def gaps(folder, simulated, outcomes, **keywords):
     """Outcomes that each lack a different 5% of the subjects, against complete ones."""
@@ -208,14 +211,19 @@ def gaps(folder, simulated, outcomes, **keywords):
     values = random.normal(size=(len(ids), outcomes))
     is_lacking = random.random(values.shape).argsort(axis=0) < round(0.05 * len(ids))
     seconds = []
-    # The peak only rises, so the lesser goes first.
     for kind, own in {"complete": values, "gaps": np.where(is_lacking, np.nan, values)}.items():
         keywords["outcomes"] = names = [f"{kind}_{number}" for number in range(outcomes)]
         hpcpm.add_phenotypes(store, pd.DataFrame(own, columns=names).assign(subject=ids))
         seconds.append(timed(store, folder, **keywords)[0])
-        peak = peak_bytes() / 2**30
-        print(f"{kind}: {seconds[-1]:.1f} CPU-s, {peak:.2f} GiB; {estimated(store, **keywords)}")
-    print(f"{seconds[1] / seconds[0]:.2f} times as long")
+    row = {
+        "Subjects, nodes": "{}, {}".format(*simulated) if simulated else "AOMIC",
+        "Outcomes": outcomes,
+        "Shuffles": f"{keywords['permutations']:,}",
+        "Complete": f"{seconds[0]:.0f} s",
+        "With gaps": f"{seconds[1]:.0f} s",
+        "Ratio": f"{seconds[1] / seconds[0]:.2f}",
+    }
+    show_table("cpm-gaps", [row], keys=3)
 
 
 @main.command()

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import special, stats
 
 import hpcpm
+from benchmarks.pages import show_table, write_option
 from tests.connectome.studies import as_dataset
 
 EDGES, PLANTED, NEW_SUBJECTS = 300, 20, 4000
@@ -139,9 +140,9 @@ def beside_sites(seed):
     data = as_dataset(edges, real=real, by_site=by_site, site=site)
     result = hpcpm.cpm(data, ["real", "by_site"], repeats=2, permutations=99, seed=seed)
     scores = np.vstack([result["scores/score"][0], result["scores/null"][:, 0, 0]])
-    found = {"alone, unstandardised": np.mean(scores.max(axis=1) >= scores[0].max())}
-    for correction in ("rows", "outcomes"):
-        found[correction] = performance(result, correction)["p_fwer"][:3].min()
+    found = {"Found alone": np.mean(scores.max(axis=1) >= scores[0].max())}
+    for by in ("rows", "outcomes"):
+        found[f'Found with `correction="{by}"`'] = performance(result, by)["p_fwer"][:3].min()
     return {name: p <= 0.05 for name, p in found.items()}
 
 
@@ -156,7 +157,7 @@ def all_null(seed):
     result = hpcpm.cpm(
         as_dataset(edges, site=site, **outcomes), list(outcomes), **keywords, seed=seed
     )
-    return (performance(result)[["p", "p_fwer"]] <= 0.05).any()
+    return {"Any `p_fwer` is 0.05 or less": performance(result)["p_fwer"].min() <= 0.05}
 
 
 def some_real(seed):
@@ -170,18 +171,19 @@ def some_real(seed):
     table = performance(hpcpm.cpm(data, list(outcomes), **keywords))
     shares = {}
     for name, p in {
-        "p_fdr": table["p_fdr"],
-        "BH": stats.false_discovery_control(table["p"]),
+        "`p_fdr`": table["p_fdr"],
+        "Benjamini and Hochberg's rule on all rows": stats.false_discovery_control(table["p"]),
     }.items():
         rows = np.reshape(p <= 0.05, (20, 3))
         for unit, found in {"outcomes": rows.any(axis=1), "rows": rows}.items():
-            shares[f"{name}, false {unit}"] = found[5:].sum() / max(found.sum(), 1)
-        shares[f"{name}, power"] = rows[:5].any(axis=1).mean()
+            shares[f"False {unit} among the finds of {name}"] = found[5:].sum() / max(
+                found.sum(), 1
+            )
     return shares
 
 
 def rare_class(seed):
-    """The AUC of 20 null outcomes with 6 cases, less a half."""
+    """The AUC of 20 null outcomes with 6 cases."""
     random, found = np.random.default_rng(seed), {}
     outcomes = {f"y{place}": 1.0 * (random.permutation(100) < 6) for place in range(20)}
     data = as_dataset(random.normal(size=(100, EDGES)), **outcomes)
@@ -189,7 +191,7 @@ def rare_class(seed):
         for pooling in ("small_folds", "repeat"):
             keywords = {"folds": folds, "pooling": pooling, "repeats": 1, "permutations": 0}
             table = performance(hpcpm.cpm(data, list(outcomes), **keywords, seed=seed))
-            found[f"{folds} folds, {pooling}"] = table["auc"].mean() - 0.5
+            found[f'AUC in {folds} folds, `pooling="{pooling}"`'] = table["auc"].mean()
     return found
 
 
@@ -201,8 +203,10 @@ def many_outcomes(seed):
     np.fill_diagonal(signals, np.nan)
     outcomes = {f"y{place}": signal for place, signal in enumerate(signals)}
     result = hpcpm.cpm(as_dataset(edges, **outcomes), list(outcomes), repeats=1, seed=seed)
-    found = {f"p_fwer, {by}": performance(result, by)["p_fwer"][2] for by in ("outcomes", "rows")}
-    return found | {"rho": performance(result)["rho"][2]}
+    return {"rho": performance(result)["rho"][2]} | {
+        f'`p_fwer` with `correction="{by}"`': performance(result, by)["p_fwer"][2]
+        for by in ("rows", "outcomes")
+    }
 
 
 RATES = {
@@ -226,22 +230,23 @@ def main(context, first, studies):
 
 @main.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(RATES)))
+@write_option
 @click.pass_obj
 def rates(seeds, names):
-    """Power and error rates, with their standard errors."""
+    """Power and error rates."""
     for name in names or RATES:
         study, count = RATES[name]
         found = pd.DataFrame(map(study, seeds(count))).astype(float)
-        print(
-            f"{name}, {len(found)} studies",
-            found.agg(["mean", "sem"]).T.round(4),
-            sep="\n",
-            flush=True,
-        )
+        rows = [
+            {"Study": name, "Measure": measure, "Studies": len(found), "Mean": f"{mean:.3f}"}
+            for measure, mean in found.mean().items()
+        ]
+        show_table("cpm-corrections", rows, keys=2)
 
 
 @main.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(DESIGNS)))
+@write_option
 @click.pass_obj
 def intervals(seeds, names):
     """How often the interval holds the final model's true score, or its mean over studies."""
@@ -251,13 +256,17 @@ def intervals(seeds, names):
         )
         typical = rows.groupby(["effect", "network"])["truth"].transform("mean")
         own, mean = (t.between(rows["lower"], rows["upper"]) for t in (rows["truth"], typical))
-        print(
-            f"{name}: {own.mean():.1%} (at worst {own.groupby(rows['effect']).mean().min():.1%} "
-            f"for one effect), the mean {mean.mean():.1%}, "
-            f"width {np.mean(rows['upper'] - rows['lower']):.2f}; "
-            f"r2 {rows['fitted'].mean():.3f}, calibrated {rows['calibrated'].mean():.3f}",
-            flush=True,
-        )
+        row = {
+            "Design": name,
+            "Studies": len(seeds(100)),
+            "Covers the truth": f"{100 * own.mean():.1f}",
+            "Covers its mean": f"{100 * mean.mean():.1f}",
+            "Width": f"{np.mean(rows['upper'] - rows['lower']):.2f}",
+            "r2: fitted, calibrated": "{:.2f}, {:.2f}".format(
+                *rows[["fitted", "calibrated"]].mean()
+            ),
+        }
+        show_table("cpm-intervals", [row])
 
 
 if __name__ == "__main__":
