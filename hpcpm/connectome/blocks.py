@@ -26,7 +26,8 @@ _COLUMNS_TO_OVERHEAD, _SPLIT_TO_OVERHEAD, _SPLIT_SECONDS = 10, 2, 0.2
 _REPEATS_TO_BEGINNING = 12
 # A block may pass the first size only to hold the columns that make a repeat's own cost worth
 # while. With the cache and the libraries, the second keeps a worker under 2 GiB.
-_BLOCK_BYTES, _WORKER_BYTES, _WORTHWHILE_COLUMNS = 224 * 2**20, 1500 * 2**20, 1536
+_BLOCK_BYTES, _WORKER_BYTES = 224 * 2**20, 1500 * 2**20
+_WORTHWHILE_COLUMNS, _WORTHWHILE_COLUMNS_OF_A_KERNEL = 3072, 1024
 # Beyond 20,000 subjects, so little memory would make the time grow with their square.
 _BYTES_FOR_A_SUBJECT = 75 * 2**10
 # For each column and edge: r in float64, and half as much again to spare.
@@ -87,10 +88,10 @@ def _shuffle_spans(plan: Plan, shuffles: range, block_size: int | None) -> list[
     """The shuffles that share a pass over the edges: as many as memory and time allow."""
     outcomes, column_bytes = len(plan.sample.names), costs.bytes_for_column(plan)
     worker_bytes = max(_WORKER_BYTES, _BYTES_FOR_A_SUBJECT * len(plan.sample.subjects))
-    spare_bytes = worker_bytes - costs.bytes_for_edges(plan)
+    spare_bytes, worthwhile = worker_bytes - costs.bytes_for_edges(plan), _WORTHWHILE_COLUMNS
     if not plan.variant.learner.selects:  # the decomposition's work is over by then
-        spare_bytes = _WORKER_BYTES
-    block_bytes = max(_BLOCK_BYTES, min(_WORTHWHILE_COLUMNS * column_bytes, spare_bytes))
+        spare_bytes, worthwhile = _WORKER_BYTES, _WORTHWHILE_COLUMNS_OF_A_KERNEL
+    block_bytes = max(_BLOCK_BYTES, min(worthwhile * column_bytes, spare_bytes))
     overhead, column_seconds = costs.seconds_for_pass(plan), costs.seconds_for_column(plan)
     block_seconds = max(_BLOCK_SECONDS, _COLUMNS_TO_OVERHEAD * overhead)
     columns = min(block_bytes / column_bytes, block_seconds / column_seconds)

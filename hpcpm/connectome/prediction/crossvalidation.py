@@ -110,6 +110,10 @@ class FoldResult(NamedTuple):
     base_rate: np.ndarray  # (column, 1, 1, 1): the mean in training
     edges: np.ndarray  # (column, level, network)
 
+    def of_whole_model(self) -> "FoldResult":
+        """Only the last network."""
+        return self._replace(predicted=self.predicted[..., -1:, :], edges=self.edges[..., -1:])
+
     def beyond_base_rate(self) -> np.ndarray:
         """Log odds that can be pooled: the more cases a fold tests, the fewer it trained on."""
         departures = self.predicted - special.logit(self.base_rate)
@@ -281,7 +285,9 @@ class PredictionProblem:
         families, variant = self.families[split.training], self.variant
         fold_of[split.training] = deal_folds(families, variant.inner_folds, variant.seed, *key)
         untuned = replace(self, variant=replace(variant, tune=False))
-        score, _ = untuned._cross_validate(fold_of, 0, 0).score(variant.is_binary)
+        inner = untuned._cross_validate(fold_of, 0, 0)
+        whole_models = [fold.of_whole_model() for fold in inner.folds]
+        score, _ = inner._replace(folds=whole_models).score(variant.is_binary)
         return score[..., -1].round(9).argmax(axis=1)
 
     def select(
@@ -297,6 +303,7 @@ class PredictionProblem:
                 strengths[part].add(slab.values, selected, folds.start)
                 codes = as_codes(selected[:, :, :kept], len(slab.edges))
                 record[folds, :, own][..., slab.where] = codes
+            strengths[part].finish()
         return strengths, record
 
     def fit(

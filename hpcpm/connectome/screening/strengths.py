@@ -69,20 +69,19 @@ class Strengths:
         sums = self._sums.reshape(counts.size, -1)
         _add_members(values, np.flatnonzero(is_used), ordered, lengths, rows, 1.0, strip, sums)
 
+    def finish(self) -> None:
+        """Let each level take in the edges of the stricter ones. Nothing may be added after."""
+        for bands in self._sums, self._counts:
+            for level in reversed(range(bands.shape[2] - 1)):
+                bands[:, :, level] += bands[:, :, level + 1]
+
     def of(self, fold: int) -> np.ndarray:
         """(column, level, sign, subject), with padding after the last subject."""
-        return _with_stricter_levels(self._sums[fold])
+        return self._sums[fold]
 
     def edge_counts(self, fold: int) -> np.ndarray:
         """(column, level, sign)"""
-        return _with_stricter_levels(self._counts[fold])
-
-
-def _with_stricter_levels(bands: np.ndarray) -> np.ndarray:
-    totals = bands.copy() if bands.shape[1] > 1 else bands
-    for level in reversed(range(bands.shape[1] - 1)):
-        totals[:, level] += totals[:, level + 1]
-    return totals
+        return self._counts[fold]
 
 
 @kernel(reorder_sums=True)
