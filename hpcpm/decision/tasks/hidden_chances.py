@@ -232,6 +232,11 @@ def _patterns(count: int) -> Iterator[np.ndarray]:
         yield np.array([half == 0, half == 1])
 
 
+class _Likeliest(NamedTuple):
+    changing: Fitted
+    still: Fitted  # with no change within a session
+
+
 class _Family:
     """Chains that differ only in their lowest chance, their highest, and how fast they change."""
 
@@ -239,8 +244,8 @@ class _Family:
         self.make = make
         self.score = cache(lambda *point: make(*point).loglik(outcomes) - fitted)
 
-    def searched(self, best: Point, bar: float) -> tuple[Fitted, Fitted]:
-        """Its likeliest, and the same with no change. Only what passes ``bar`` is refined."""
+    def searched(self, best: Point, bar: float) -> _Likeliest:
+        """Only what passes ``bar`` is refined."""
         for step in _SEARCH_STEPS:
             faster = 2 ** (step / _SEARCH_STEPS[0])
             for wider, higher, factor in (0, 0, faster), (step, 0, 1), (0, step / 2, 1):
@@ -251,7 +256,7 @@ class _Family:
         still = *best[:2], 0.0
         for wider in (step, -step) if self.score(*best) > bar else ():
             still = self._climbed(still, wider, 0, 1)
-        return (
+        return _Likeliest(
             Fitted(self.score(*best) - len(best), self.make(*best)),
             Fitted(self.score(*still) - len(best) + 1, self.make(*still)),
         )
@@ -274,36 +279,41 @@ def _win_rates(tallies: np.ndarray) -> np.ndarray:
 
 def _compared(study: Outcomes, some: Outcomes, usual: Point | None) -> tuple[list[Fitted], float]:
     """The ways that some sessions don't rule out, best first; and their lead on the usual one."""
-    count, rates = study.cell_count, _win_rates(study.tallies.sum(axis=0))
+    count, totals = study.cell_count, study.tallies.sum(axis=0)
+    mean = float(_win_rates(totals.sum(axis=0)))
+    first_drift, first_reversal = (
+        (mean - share * min(mean, 1 - mean), mean + share * min(mean, 1 - mean), rate)
+        for share, rate in (_FIRST_DRIFT, _FIRST_REVERSAL)
+    )
+    first_drift = usual or first_drift
     starts = _win_rates(study.tallies[:_FIRST_TRIALS].sum(axis=0))
     drifts = (
         _Family(partial(_drifting, None), some),
         _Family(partial(_drifting, starts), some, fitted=count),
     )
+    other_drift, drift = sorted(drifts, key=lambda family: family.score(*first_drift))
     reversals = (_Family(partial(_reversing, each), some) for each in _patterns(count))
-    mean = float(_win_rates(study.tallies.sum(axis=(0, 1))))
-    first_drift, first_reversal = (
-        (mean - share * min(mean, 1 - mean), mean + share * min(mean, 1 - mean), rate)
-        for share, rate in (_FIRST_DRIFT, _FIRST_REVERSAL)
-    )
-    drift = max(drifts, key=lambda family: family.score(*usual or first_drift))
     reversal = max(reversals, key=lambda family: family.score(*first_reversal))
     bar = drift.score(*usual) if usual else -math.inf
-    changing, by_session = zip(
-        drift.searched(usual or first_drift, bar),
-        reversal.searched(first_reversal, bar),
-        strict=True,
-    )
-    fixed = Chain(np.ones((1, 1)), rates[None], "are fixed, at the rates that the study saw")
+
+    rates = _win_rates(totals)[None]
+    fixed = Chain(np.ones((1, 1)), rates, "are fixed, at the rates that the study saw")
     for_all = Fitted(fixed.loglik(some) - count, fixed)
-    still = max(for_all, *by_session, key=_SCORE)
+    drifted, turned = drift.searched(first_drift, bar), reversal.searched(first_reversal, bar)
     # A schedule can't rule out the usual drift, since everyone may have had the same run of it.
-    if (lead := max(still, *changing, key=_SCORE).score - bar) < 0:
+    if (lead := max(for_all, *drifted, *turned, key=_SCORE).score - bar) < 0:
         return [], lead
+
+    redrifted = other_drift.searched(first_drift, bar)
     schedules = (_one_schedule(study, *each) for each in _SCHEDULES)
-    schedule = max((Fitted(each.loglik(some), each) for each in schedules), key=_SCORE)
+    changing = (
+        max(drifted.changing, redrifted.changing, key=_SCORE),
+        turned.changing,
+        max((Fitted(each.loglik(some), each) for each in schedules), key=_SCORE),
+    )
     # No outcomes can rule out a very slow change, so a way that changes must do better than none.
-    ways = [each for each in (*changing, schedule) if each.score > still.score]
+    still = max(for_all, drifted.still, redrifted.still, turned.still, key=_SCORE)
+    ways = [each for each in changing if each.score > still.score]
     ways += [for_all] if still is for_all else [still, for_all]
     ways.sort(key=_SCORE, reverse=True)
     return [each for each in ways if each.score > ways[0].score - _MARGIN], lead
@@ -332,7 +342,7 @@ def in_words(ways: list[Fitted]) -> str:
     if len(ways) == 1:
         return ways[0].way.description
     each = ", or that ".join(fitted.way.description for fitted in ways)
-    return f"{each} (the outcomes don't tell which, so the sessions were shared among these)"
+    return f"{each} (the outcomes don't tell which, so each was played)"
 
 
 def drawn_chances(
