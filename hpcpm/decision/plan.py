@@ -19,7 +19,7 @@ FEWEST_SUBJECTS = 3
 # A subject's sessions are solved as one, at a cost that grows with the cube of their number.
 MOST_SESSIONS = 30
 # Groups of 50 and 150 trials reach 9.3 with 72 subjects, and a test then rejects 10% of true nulls.
-# The excess goes with the square, so at this limit it is about a third of a point.
+# The excess goes with the square, and docs/error-rates.md has the rates near this limit.
 _MOST_UNEVENNESS = 2.5
 
 
