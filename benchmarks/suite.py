@@ -130,7 +130,7 @@ def new_study(size, seed):
 @click.option("--seed", type=int, default=lambda: secrets.randbelow(10**6))
 @write_option
 def main(sizes, only, through, seed):
-    """Prints each size's table, and the steps that are furthest above their floors."""
+    """Prints each step's row, and then the steps that are furthest above their floors."""
     print(f"The seed is {seed}.")
     units = {"G": measure_g(), "L": measure_l()}
     show_table("units", [{"Unit": unit, "Here": f"{units[unit] * 1e3:.2f} ms"} for unit in units])
@@ -146,20 +146,19 @@ def main(sizes, only, through, seed):
         chosen = [routes[name] for name in through.split(",")]
         for size in sizes:
             with new_study(SIZES[size], seed) as steps:
-                rows = [measure(name, steps, chosen) for name in names]
-            show_table(f"suite-{size}", rows)
+                rows = [measure(name, size, steps, chosen) for name in names]
             gaps = {row["Step"]: _seconds(row) - float(row["Floor"]) for row in rows}
             print("Furthest above the floor:", *sorted(gaps, key=gaps.get, reverse=True)[:8])
 
 
-def measure(name, steps, routes):
+def measure(name, size, steps, routes):
     run_inputs(name, steps)
     row = {"Step": f"`{name}`"}
     for route in routes:
         row |= route(name, steps[name])
     with threadpool_limits(1):
         row["Floor"] = f"{steps[name].floor():.2f}"
-    print(*row.values(), file=sys.stderr, flush=True)
+    show_table(f"suite-{size}", [row])  # at once, since the whole size takes minutes
     return row
 
 
