@@ -23,6 +23,8 @@ _READ_SECONDS, _SORT_SECONDS = 5e-9, 12e-9
 _PRODUCT_SECONDS, _DECOMPOSING_SECONDS = 2.5e-11, 2e-10
 # A result's arrays are copied as the samples are joined, and again as they are stored.
 _COPIES_OF_A_RESULT = 5
+# For each outcome and edge, in the final models and their copies.
+_BYTES_FOR_A_WEIGHT = 100
 # With this many columns, nearly every edge is borderline for one of them.
 _COLUMNS_TO_DOUBT_ALL = 48
 
@@ -148,6 +150,7 @@ def bytes_for_column(plan: Plan) -> int:
 
 
 def bytes_for_result(plan: Plan) -> int:
-    """Each repeat's predictions, outcomes and folds, which the client holds at the end."""
+    """Each repeat's predictions, outcomes and folds, and the final models, on the client."""
     rows = 2 + plan.variant.levels * len(plan.variant.learner.networks)
-    return _COPIES_OF_A_RESULT * 8 * rows * plan.repeats * plan.sample.outcomes.size
+    weights = _BYTES_FOR_A_WEIGHT * plan.edge_count * len(plan.sample.names)
+    return weights + _COPIES_OF_A_RESULT * 8 * rows * plan.repeats * plan.sample.outcomes.size

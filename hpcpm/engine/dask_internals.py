@@ -19,6 +19,7 @@ from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 
 from hpcpm.engine.progress import Board, Dashboard
+from hpcpm.engine.tls import keep_errors_apart
 from hpcpm.engine.token_gate import TokenGate
 
 LOOPBACK = "127.0.0.1"
@@ -48,6 +49,11 @@ class PrivateWorker(Worker):
 
     _leaving = False
     _heartbeat: asyncio.Task[None] | None = None
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        if options.get("protocol") != "inproc":
+            keep_errors_apart()
+        super().__init__(*args, **options)
 
     def start_http_server(self, *args: Any, **options: Any) -> None:
         pass

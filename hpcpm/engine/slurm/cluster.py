@@ -22,6 +22,7 @@ from hpcpm.engine.slurm.jobqueue import SLURMCluster
 from hpcpm.engine.slurm.keys import new_keys
 from hpcpm.engine.slurm.options import SlurmOptions, without_site_paths
 from hpcpm.engine.slurm.supervisor import Presence, Supervisor, job_and_node
+from hpcpm.engine.tls import keep_errors_apart
 from hpcpm.errors import InputError, telling_of_a_full_disk
 
 _STEP_SECONDS = 0.5
@@ -36,6 +37,7 @@ def connect_slurm(options: SlurmOptions, check: bool = True) -> Client:
     allocation = Allocation(root, options.job_name, options.log_directory)
     try:
         dask_internals.quieten()
+        keep_errors_apart()
         with (
             telling_of_a_full_disk(root),
             dask.config.set(dask_internals.CALM),

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from hpcpm.engine.processes import ONE_THREAD
+from hpcpm.engine.tls import keep_errors_apart
 
 # A worker holds no results to spill, so one that paused for memory would never go on.
 _NEVER_PAUSE = {f"distributed.worker.memory.{step}": False for step in ("target", "spill", "pause")}
@@ -18,6 +19,7 @@ def main() -> None:
     os.environ.update(ONE_THREAD)
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "warning")
     os.umask(0o077)
+    keep_errors_apart()
 
     import dask
     from distributed.cli.dask_worker import main as dask_worker
