@@ -34,7 +34,7 @@ VARIANTS = {
     "edge tests and lesions": ({"edge_tests": True, "lesions": True}, None),
     "tuned": ({"threshold": [0.01, 0.005], "tune": True, "repeats": 1}, "tuned"),
     "sparsity": ({"sparsity": 0.005, "repeats": 1, "permutations": 199}, None),
-    "ridge": ({"model": "ridge", "repeats": 1, "permutations": 9}, None),
+    "ridge": ({"model": "ridge", "repeats": 1, "permutations": 199}, None),
 }
 
 
@@ -62,9 +62,8 @@ def import_aomic(folder):
 def warm_up(data, **keywords):
     """Compiles, or loads the compiled code, for few columns and for many."""
     keywords |= {"outcomes": keywords.get("outcomes", OUTCOMES)[0], "folds": 2, "repeats": 2}
-    shuffles = 1 if keywords.get("model") == "ridge" else 63
     with hpcpm.connect("local", workers=1):
-        hpcpm.cpm(data, **keywords | {"permutations": shuffles, "null_repeats": 1})
+        hpcpm.cpm(data, **keywords | {"permutations": 63, "null_repeats": 1})
 
 
 def timed(data, folder, workers=1, warm_up_on=None, **keywords):
