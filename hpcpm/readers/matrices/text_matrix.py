@@ -242,6 +242,8 @@ def _headings(
 def _numbers(
     lines: list[str], separator: str | None, decimal: str | None, label: str, first_row: int
 ) -> np.ndarray:
+    if not any(lines):  # NumPy would warn
+        return np.empty((0, 1))
     plain = [line.replace("n/a", "nan") if "/" in line else line for line in lines]
     if decimal == ",":
         # NumPy must stumble on a point, which may set off thousands here.
