@@ -14,7 +14,6 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Self, TypeVar, cast
 
 import llvmlite.binding as llvm
@@ -23,8 +22,7 @@ import platformdirs
 from numba.core import cgutils as cgutils
 from numba.core import event
 from numba.core.caching import NullCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock as global_compiler_lock
 from numba.core.serialize import dumps
 
@@ -159,13 +157,9 @@ def inlined(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
 
 
 def subroutine(*, allocates: bool = True) -> Callable[[Function], Function]:
-    """A part of a ``compiled`` function, which stays a call. Python can't call it.
-
-    numba would optimise it again within every caller, and every caller's caller. This way that is
-    done once, in the outermost, which halves the time to compile a deep tree of calls.
-    """
+    """A part of a ``compiled`` function. Python can't call it, so it is quicker to compile."""
     options = _options(False, _nrt=allocates, no_cpython_wrapper=True)
-    return cast(Callable[[Function], Function], numba.njit(pipeline_class=_ForCallers, **options))
+    return cast(Callable[[Function], Function], numba.njit(**options))
 
 
 def _options(reorder_sums: bool, **others: bool) -> dict[str, Any]:
@@ -182,26 +176,6 @@ def _cached(function: Function, options: dict[str, Any]) -> Function:
     dispatcher: Any = numba.njit(**options)(function)
     dispatcher._cache = _Cache(function, _machine_code_folder())
     return cast(Function, dispatcher)
-
-
-class _ForCallers(Compiler):
-    """numba's own pipeline, but with the optimising and the machine code left to the caller."""
-
-    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
-        super().__init__(typing, target, _LinkedOnly(target.codegen(), "subroutine"), *others)
-
-
-class _LinkedOnly(JITCodeLibrary):
-    # There is no machine code in which to set the environment, which only Python's calls need.
-    codegen = SimpleNamespace(set_env=lambda *_: None)
-
-    def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.external and not function.is_declaration:
-                function.add_function_attribute("noinline")
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
 
 
 class _Cache(NullCache):

@@ -111,15 +111,13 @@ def test_numba_still_has_the_private_parts_that_we_use(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()), "numba no longer saves through Dispatcher._cache"
 
 
-def test_subroutines_are_optimised_and_kept_within_their_caller(tmp_path, monkeypatch):
+def test_subroutines_are_kept_within_their_caller(tmp_path, monkeypatch):
     monkeypatch.setattr(compiling, "_machine_code_folder", lambda: tmp_path)
     counted = compiling.subroutine()(lambda count: np.arange(count))
     doubled = compiling.subroutine()(lambda count: counted(2 * count))
     first, second = (compiling.compiled()(lambda count: doubled(count)) for _ in range(2))
     assert list(first(2)) == list(second(2)) == [0, 1, 2, 3]
     assert second.stats.cache_hits
-    (source,) = doubled.inspect_llvm().values()
-    assert "noinline" in source, "numba no longer optimises through _optimize_final_module"
 
 
 @pytest.fixture
