@@ -2,8 +2,8 @@
 
     python -m benchmarks.tasks [PART ...] [--write]
 
-`posteriors` needs HPCPM_TEST_DATA. `nulls` takes ten CPU-minutes, `coverage` and `checks` about
-three, and each of the others under two.
+`posteriors` needs HPCPM_TEST_DATA. `nulls` takes ten CPU-minutes, `coverage` about four,
+and each of the others under two.
 """
 
 import itertools
@@ -194,10 +194,9 @@ def checks_held(name, seed, algorithm):
 def checks(studies=60):
     rows = []
     for name in "onysk2020", "prl_rp", "bandit3arm_delta", "gng_m4", "igt_pvl_delta":
-        rows.append({"Model": f"`{name}`"})
-        for algorithm in "robust", "sampled":
-            held = pd.DataFrame(checks_held(name, seed, algorithm) for seed in range(studies))
-            rows[-1][f"`{algorithm}`"] = f"{held.mean(axis=None):.0%}; {held.mean().min():.0%}"
+        held = pd.DataFrame(checks_held(name, seed, "robust") for seed in range(studies))
+        shares = {"All its checks": held.mean(axis=None), "Its worst measure": held.mean().min()}
+        rows.append({"Model": f"`{name}`"} | {key: f"{share:.0%}" for key, share in shares.items()})
     show_table("task-checks", rows)
 
 
