@@ -16,7 +16,7 @@ import xarray as xr
 import hpcpm
 from benchmarks.pages import show_table, write_option
 from benchmarks.units import cpu_seconds
-from hpcpm.store.results import claim_result
+from hpcpm.store.checksums import label, seal, write_group
 
 OUTCOMES = ["body_image", "binge", "compensatory"]
 
@@ -54,9 +54,12 @@ def spliced_cpm(size: Size, out: Path) -> Path:
     anatomy = hpcpm.cpm(wide, OUTCOMES, repeats=1, permutations=0)
     result["edges"], result["atlas"] = anatomy["edges"], anatomy["atlas"]
     result.attrs["options"]["permutations"] = size.permutations
-    provenance = {name: value for name, value in result.attrs.items() if name != "format_version"}
-    with claim_result(out, provenance) as store:
-        store.finish(xr.DataTree(children=result.children))
+    out.mkdir()
+    groups = [node for node in result.subtree if not node.is_root]
+    for node in groups:
+        write_group(node.to_dataset(inherit=False), out, node.path)
+    label(out, **result.attrs)
+    seal(out, "cpm", groups=[node.path for node in groups])
     return out
 
 
