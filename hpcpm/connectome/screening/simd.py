@@ -72,6 +72,11 @@ def arguments(context: Any, builder: Any, signature: Any, values: Any) -> list[A
     return list(map(unpacked, signature.args, values))
 
 
+def has_avx512(context: Any) -> bool:
+    """Without it, a CPU's vector registers hold a quarter as much."""
+    return "+avx512bw" in context.codegen().magic_tuple()[2]
+
+
 def pick(builder: Any, vector: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, len(lanes))(list(lanes)))
 
@@ -151,7 +156,7 @@ def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out:
     def generate(context: Any, builder: Any, *given: Any) -> None:
         columns, edges, bounds, run, out = arguments(context, builder, *given)
         # As many sums as stay in registers.
-        lanes, across = (16, 4) if "+avx512bw" in context.codegen().magic_tuple()[2] else (8, 2)
+        lanes, across = (16, 4) if has_avx512(context) else (8, 2)
         kind, first_edge = ir.VectorType(INT32, lanes), builder.mul(run, INDEX(EDGE_LANES))
         for array, width in ((columns, COLUMN_LANES), (edges, PANEL_LANES)):
             array.shape[-2:] = INDEX(width), INDEX(2)

@@ -21,9 +21,11 @@ from hpcpm.connectome.screening.simd import (
     INDEX,
     INT16,
     INT32,
+    IrArray,
     add_products,
     aligned_zeros,
     arguments,
+    has_avx512,
     intrinsic,
     padded,
     repeated,
@@ -136,9 +138,8 @@ def _scale_edges(
 ) -> None:
     """Each edge's scale and error bound, into the first two rows of ``scratch``."""
     scales, bounds, explained = scratch[0], scratch[1], scratch[2]
-    rounding = (
-        edges.subjects.shape[1] / _STRIDE + 4 * len(products[columns:]) + 32
-    ) * FLOAT32_ROUNDING
+    strides, confounds = edges.subjects.shape[1] / _STRIDE, len(products) - columns
+    rounding = (strides + 4 * confounds + 32) * FLOAT32_ROUNDING
     error = 0.0  # in the length of an edge's loadings on the confounds
     explained[:] = 0
     for row in range(columns, len(products)):
@@ -147,7 +148,7 @@ def _scale_edges(
             explained[edge] += (products[row, edge] * lanes.to_cosine[fold, row]) ** 2
     to_share = 1 / lanes.rank_lengths[fold]
     for edge in range(len(edges.ties)):
-        # The most that the confounds can explain, and how far that can be from the truth.
+        # The loadings are at most this long, and up to twice the error shorter.
         most = np.sqrt(explained[edge]) + error
         ties = edges.ties[edge] * to_share
         squares = np.nan if np.isnan(ties) else 1.0
@@ -162,43 +163,52 @@ def _walk(_: Any, orders: Any, edges: Any, lanes: Any, sums: Any) -> Any:
     """``sums[:_LANES, edges]``: of each lane's values times their ranks."""
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        orders, edges, (values, first_ranks, even), sums = arguments(context, builder, *given)
-        values.shape[1], subjects, half = INDEX(_LANES), orders.shape[1], _LANES // 2
-        whole, floats = ir.VectorType(INT32, half), ir.VectorType(sums.element, half)
-        # Were this a constant, the compiler would lose sight of the instruction for pairs.
-        even = even.load(_LANES)
-
-        def variables(value: Any) -> list[Any]:
-            return [cgutils.alloca_once_value(builder, value) for _ in edges]
-
-        ranks = variables(first_ranks.load(_LANES))
-        evens, odds = variables(floats(None)), variables(floats(None))
-        with cgutils.for_range_slice(builder, INDEX(0), subjects, INDEX(_STRIDE)) as (start, _):
-            stop = builder.add(start, INDEX(_STRIDE))
-            stop = builder.select(builder.icmp_signed("<", stop, subjects), stop, subjects)
-            for edge, line in itertools.product(edges, range(0, _STRIDE, 32)):
-                later = builder.add(edge, INDEX(2 * _ABREAST))
-                orders.prefetch(later, builder.add(start, INDEX(line)))
-            of_pairs, of_evens = variables(whole(None)), variables(whole(None))
-            with cgutils.for_range(builder, stop, start=start) as place:
-                for edge, rank, both, first in zip(edges, ranks, of_pairs, of_evens, strict=True):
-                    value = values.load(_LANES, orders.item(edge, place.index))
-                    step = builder.and_(value, ir.VectorType(INT16, _LANES)(_TRAINS))
-                    builder.store(now := builder.add(builder.load(rank), step), rank)
-                    add_products(builder, both, value, now)
-                    add_products(builder, first, value, builder.and_(now, even))
-            for both, first, *totals in zip(of_pairs, of_evens, evens, odds, strict=True):
-                parts = builder.load(first), builder.sub(builder.load(both), builder.load(first))
-                for total, part in zip(totals, parts, strict=True):
-                    builder.store(
-                        builder.fadd(builder.load(total), builder.sitofp(part, floats)), total
-                    )
-        for edge, *totals in zip(edges, evens, odds, strict=True):
-            for lane in range(_LANES):
-                total = builder.extract_element(builder.load(totals[lane % 2]), INT32(lane // 2))
-                builder.store(total, sums.address(lane, edge))
+        orders, edges, lanes, sums = arguments(context, builder, *given)
+        # As many as stay in registers.
+        for abreast in [edges] if has_avx512(context) else [[edge] for edge in edges]:
+            _walk_abreast(builder, orders, abreast, lanes, sums)
 
     return types.none(orders, edges, lanes, sums), generate
+
+
+def _walk_abreast(
+    builder: Any, orders: IrArray, edges: list[Any], lanes: list[IrArray], sums: IrArray
+) -> None:
+    """The CPU adds neighbouring lanes' products. So sum both and the even one, then subtract."""
+    (values, first_ranks, first_of_pair), subjects = lanes, orders.shape[1]
+    values.shape[1] = INDEX(_LANES)
+    whole, floats = (ir.VectorType(element, _LANES // 2) for element in (INT32, sums.element))
+    # Were this a constant, the compiler would lose sight of the instruction for pairs.
+    is_even = first_of_pair.load(_LANES)
+
+    def variables(value: Any) -> list[Any]:
+        return [cgutils.alloca_once_value(builder, value) for _ in edges]
+
+    ranks = variables(first_ranks.load(_LANES))
+    evens, odds = variables(floats(None)), variables(floats(None))
+    with cgutils.for_range_slice(builder, INDEX(0), subjects, INDEX(_STRIDE)) as (start, _):
+        stop = builder.add(start, INDEX(_STRIDE))
+        stop = builder.select(builder.icmp_signed("<", stop, subjects), stop, subjects)
+        for edge, line in itertools.product(edges, range(0, _STRIDE, 32)):
+            later = builder.add(edge, INDEX(2 * _ABREAST))
+            orders.prefetch(later, builder.add(start, INDEX(line)))
+        of_pairs, of_evens = variables(whole(None)), variables(whole(None))
+        with cgutils.for_range(builder, stop, start=start) as place:
+            for edge, rank, both, even in zip(edges, ranks, of_pairs, of_evens, strict=True):
+                value = values.load(_LANES, orders.item(edge, place.index))
+                step = builder.and_(value, ir.VectorType(INT16, _LANES)(_TRAINS))
+                builder.store(now := builder.add(builder.load(rank), step), rank)
+                add_products(builder, both, value, now)
+                add_products(builder, even, value, builder.and_(now, is_even))
+        for both, even, *totals in zip(of_pairs, of_evens, evens, odds, strict=True):
+            parts = builder.load(even), builder.sub(builder.load(both), builder.load(even))
+            for total, part in zip(totals, parts, strict=True):
+                added = builder.fadd(builder.load(total), builder.sitofp(part, floats))
+                builder.store(added, total)
+    for edge, *totals in zip(edges, evens, odds, strict=True):
+        for lane in range(_LANES):
+            total = builder.extract_element(builder.load(totals[lane % 2]), INT32(lane // 2))
+            builder.store(total, sums.address(lane, edge))
 
 
 @intrinsic
