@@ -88,8 +88,8 @@ def test_validate(charge):
 
 
 def test_a_fit_is_timed_on_some_subjects_and_shuffles(charge):
-    def cost(_, baseline, scheme, shuffles):
-        return len(baseline.cohort.sessions) * len(shuffles)
+    def cost(_, cohort, baseline, scheme, shuffles):
+        return len(cohort.sessions) * len(shuffles)
 
     ticks = charge(Shuffling, "statistics", cost)
     data = hpcpm.simulate_trials(120, 40, conditions=1)
