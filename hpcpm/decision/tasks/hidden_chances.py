@@ -210,10 +210,8 @@ def _reversing(pattern: np.ndarray, low: float, high: float, hazard: float) -> C
     size = len(pattern)
     moves = np.where(np.eye(size), 1 - hazard, hazard / (size - 1))
     description = f"are fixed in each session, at about {low:.2f} or {high:.2f}"
-    if hazard:
-        description = (
-            f"reverse between {low:.2f} and {high:.2f} about every {1 / hazard:.0f} trials"
-        )
+    if hazard:  # it isn't given, since it overstates how often regular blocks reverse
+        description = f"reverse between {low:.2f} and {high:.2f} from time to time"
     return Chain(moves, np.where(pattern, high, low), description)
 
 
