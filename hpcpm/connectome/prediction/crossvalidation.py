@@ -19,7 +19,7 @@ from hpcpm.connectome.prediction.learners.base import (
 )
 from hpcpm.connectome.screening.cutoffs import critical_r, top_cutoffs
 from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
-from hpcpm.connectome.screening.selection_codes import as_bits, as_codes, selected_at
+from hpcpm.connectome.screening.selection_codes import as_bits, as_codes, as_flags, selected_at
 from hpcpm.connectome.screening.selector import Selector
 from hpcpm.connectome.screening.slabs import Slab, slabs_by_fold
 from hpcpm.connectome.screening.strengths import StrengthBuffer, Strengths
@@ -204,7 +204,7 @@ class PredictionProblem:
     def _cross_validate(self, fold_of: np.ndarray, repeat: int, counted: int) -> RepeatResult:
         splits, levels, learner = splits_of(fold_of), self.variant.levels, self.learner
         signs_in_networks = np.transpose(list(learner.networks.values()))
-        kept = len(self.outcomes) if learner.needs == "edges" else counted
+        kept = len(self.outcomes) if learner.needs == "edges" else 0
         scores = sample_rows(self.outcomes, self.variant.ranked)
         times_selected = np.zeros((counted, levels, 2, self.edge_count), np.uint32)
         held_out = np.full((counted, levels, 2, len(fold_of)), np.nan)
@@ -214,8 +214,7 @@ class PredictionProblem:
             keys = [(repeat, first + place) for place in range(len(some))]
             cutoffs, chosen = self.cutoffs(scores, some, keys)
             chosen_levels.append(chosen)
-            strengths, codes = self.select(scores, some, cutoffs, kept)
-            times_selected += selected_at(codes[:, :counted], levels).sum(0, np.uint8)
+            strengths, codes = self.select(scores, some, cutoffs, kept, times_selected)
             for fold, split in enumerate(some):
                 edges = sum(own.edge_counts(fold) for own in strengths) @ signs_in_networks
                 sums = side_by_side(strengths, fold)
@@ -291,9 +290,17 @@ class PredictionProblem:
         return score[..., -1].round(9).argmax(axis=1)
 
     def select(
-        self, scores: SampleRows, splits: Sequence[Split], cutoffs: np.ndarray, kept: int
+        self,
+        scores: SampleRows,
+        splits: Sequence[Split],
+        cutoffs: np.ndarray,
+        kept: int,
+        times_selected: np.ndarray | None = None,
     ) -> tuple[list[Strengths], np.ndarray]:
-        """Each connectome's strengths, and the codes (fold, column, edge) of ``kept`` columns."""
+        """Each connectome's strengths, and the codes (fold, column, edge) of ``kept`` columns.
+
+        The first columns' selections are added to ``times_selected`` (column, level, sign, edge).
+        """
         (columns, subjects), levels = self.outcomes.shape, self.variant.levels
         strengths, record = [], np.zeros((len(splits), kept, self.edge_count), np.uint8)
         for part, (edges, own) in enumerate(zip(self.connectomes, self.spans, strict=True)):
@@ -301,8 +308,12 @@ class PredictionProblem:
             for selector, slab, folds, allowed in self._selectors(part, scores, splits):
                 selected = selector.select(slab, cutoffs[part, folds], allowed)
                 strengths[part].add(slab.values, selected, folds.start)
-                codes = as_codes(selected[:, :, :kept], len(slab.edges))
-                record[folds, :, own][..., slab.where] = codes
+                if kept:
+                    codes = as_codes(selected[:, :, :kept], len(slab.edges))
+                    record[folds, :, own][..., slab.where] = codes
+                if times_selected is not None and len(times_selected):
+                    flags = as_flags(selected[:, :, : len(times_selected)], len(slab.edges))
+                    times_selected[..., own][..., slab.where] += flags.sum(axis=0, dtype=np.uint8)
             strengths[part].finish()
         return strengths, record
 

@@ -53,9 +53,10 @@ def _of_selected_edges(
     cutoffs, _ = problem.cutoffs(scores, [split], [(0, 0)])
     sets = [problem.select(scores, [split], cutoffs, outcomes)[1][0]]
     for percent in CONSENSUS_PERCENTS if fits else ():
-        positive, negative = np.moveaxis(consensus(times_selected, fits, percent).sum(axis=1), 1, 0)
-        sets.append(positive + negative + NEGATIVE * (negative > 0))
-    codes = np.concatenate(sets).astype(np.uint8)
+        passed = consensus(times_selected, fits, percent).sum(axis=1, dtype=np.uint8)
+        positive, negative = np.moveaxis(passed, 1, 0)
+        sets.append(positive + negative + np.uint8(NEGATIVE) * (negative > 0))
+    codes = np.concatenate(sets)
     signs = selected_at(codes, levels)
 
     strengths = [Strengths(1, len(codes), levels, subjects, e.buffer) for e in problem.connectomes]

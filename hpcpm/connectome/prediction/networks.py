@@ -20,4 +20,4 @@ def strength_weights(networks: Mapping[str, tuple[bool, bool]]) -> np.ndarray:
 
 
 def consensus(times_selected: np.ndarray, fits: np.ndarray | int, percent: int) -> np.ndarray:
-    return times_selected.astype(np.int64) * 100 >= percent * fits
+    return times_selected >= np.ceil(percent * fits / 100)

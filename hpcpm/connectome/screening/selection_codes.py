@@ -19,9 +19,14 @@ def as_bits(flags: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.packbits(tiles, axis=-1, bitorder="little")).view(np.int64)
 
 
-def as_codes(bits: np.ndarray, edges: int) -> np.ndarray:
+def as_flags(bits: np.ndarray, edges: int) -> np.ndarray:
+    """The inverse of ``as_bits``, as 0 and 1."""
     octets = np.concatenate(bits, axis=-1).view(np.uint8)
-    flags = np.unpackbits(octets, axis=-1, count=edges, bitorder="little")
+    return np.unpackbits(octets, axis=-1, count=edges, bitorder="little")
+
+
+def as_codes(bits: np.ndarray, edges: int) -> np.ndarray:
+    flags = as_flags(bits, edges)
     passed = flags.sum(axis=(-3, -2), dtype=np.uint8)
     return passed + NEGATIVE * flags[..., 0, 1, :]
 
