@@ -104,9 +104,9 @@ def test_a_cross_validated_score_is_tested_as_by_scikit_learn():
 
 def test_the_false_positive_rate_holds_with_families_and_sites_and_not_without():
     rates = false_positive_rates(studies=400)
-    assert rates.loc["declared"].max() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 400)
-    assert rates.loc["declared", "p"] > 0.02
-    assert rates.loc["ignored"].min() > 0.1
+    assert rates.loc["Given"].max() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 400)
+    assert rates.loc["Given", "p"] > 0.02
+    assert rates.loc["Left out"].min() > 0.1
 
 
 def test_corrections_are_the_literal_ones():

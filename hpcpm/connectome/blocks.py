@@ -71,7 +71,7 @@ def cut_into_blocks(
                     f"This takes more than the limit of {MOST_BLOCKS:,} blocks. "
                     "Use fewer `null_repeats` or `permutations`."
                 )
-            blocks += [CpmBlock(place, some, span) for some in parts for span in spans]
+            blocks += [CpmBlock(place, some, span) for span in spans for some in parts]
     return blocks
 
 
@@ -140,7 +140,12 @@ def _scores(plan: Plan, repeat: RepeatResult, real: slice) -> Arrays:
 def score_block(plans: Sequence[Plan], block: CpmBlock) -> Arrays:
     """Arrays with the repeat as their first axis, except ``times_selected``, which is summed."""
     plan = plans[block.sample]
-    problem = plan.problem(plan.sample.shuffled(block.shuffles))
+    # The next block often has the same shuffles. One memo serves all samples, to bound its size.
+    problem = plans[0].memo.recall(
+        "problem",
+        (block.sample, block.shuffles),
+        lambda: plan.problem(plan.sample.shuffled(block.shuffles)),
+    )
     real = slice(len(plan.sample.names) if 0 in block.shuffles else 0)
     folds = plan.folds_in(block.repeats)
     own_nulls = {

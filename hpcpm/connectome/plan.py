@@ -1,7 +1,7 @@
 """Options and data become a checked description of the work."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,8 @@ class Plan:
     connectomes: tuple[Edges, ...] = ()
     #: (lesion, edge): the edges that touch no node of each canonical network.
     lesions: np.ndarray | None = None
+    #: What a worker keeps between blocks. A changed copy of the plan starts with none.
+    memo: Memo = field(default_factory=Memo, init=False)
 
     @property
     def fits(self) -> int:
@@ -175,7 +177,7 @@ class Planner:
     def _plan(self, sample: Sample) -> Plan:
         options = self.options
         labels, given = self._folds(sample)
-        shared = {field.name for field in fields(Variant)} & vars(options).keys() - {"model"}
+        shared = {own.name for own in fields(Variant)} & vars(options).keys() - {"model"}
         variant = Variant(
             model=models_of(vars(options))[0],
             thresholds=tuple(sorted(options.threshold, reverse=True)),

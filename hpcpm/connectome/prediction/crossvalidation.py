@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -182,6 +183,10 @@ class PredictionProblem:
     #: (column, edge): the edges that each column may use, if not all.
     allowed: np.ndarray | None = None
 
+    @cached_property
+    def scores(self) -> SampleRows:
+        return sample_rows(self.outcomes, self.variant.ranked)
+
     @property
     def spans(self) -> list[slice]:
         """Each connectome's edges."""
@@ -205,16 +210,15 @@ class PredictionProblem:
         splits, levels, learner = splits_of(fold_of), self.variant.levels, self.learner
         signs_in_networks = np.transpose(list(learner.networks.values()))
         kept = len(self.outcomes) if learner.needs == "edges" else 0
-        scores = sample_rows(self.outcomes, self.variant.ranked)
         times_selected = np.zeros((counted, levels, 2, self.edge_count), np.uint32)
         held_out = np.full((counted, levels, 2, len(fold_of)), np.nan)
         tested, chosen_levels = [], []
         for first in range(0, len(splits), FOLDS_AT_ONCE):
             some = splits[first : first + FOLDS_AT_ONCE]
             keys = [(repeat, first + place) for place in range(len(some))]
-            cutoffs, chosen = self.cutoffs(scores, some, keys)
+            cutoffs, chosen = self.cutoffs(self.scores, some, keys)
             chosen_levels.append(chosen)
-            strengths, codes = self.select(scores, some, cutoffs, kept, times_selected)
+            strengths, codes = self.select(self.scores, some, cutoffs, kept, times_selected)
             for fold, split in enumerate(some):
                 edges = sum(own.edge_counts(fold) for own in strengths) @ signs_in_networks
                 sums = side_by_side(strengths, fold)

@@ -6,7 +6,6 @@ from hpcpm.connectome.prediction.crossvalidation import PredictionProblem, side_
 from hpcpm.connectome.prediction.kernels import KernelProblem
 from hpcpm.connectome.prediction.learners.base import LinearModel
 from hpcpm.connectome.prediction.networks import CONSENSUS_PERCENTS, consensus
-from hpcpm.connectome.screening.proxies import sample_rows
 from hpcpm.connectome.screening.selection_codes import NEGATIVE, as_bits, selected_at
 from hpcpm.connectome.screening.strengths import Strengths
 from hpcpm.stats.folds import whole_sample
@@ -49,9 +48,8 @@ def _of_selected_edges(
 ) -> dict[str, np.ndarray]:
     (outcomes, subjects), levels = problem.outcomes.shape, problem.variant.levels
     split = whole_sample(subjects)
-    scores = sample_rows(problem.outcomes, problem.variant.ranked)
-    cutoffs, _ = problem.cutoffs(scores, [split], [(0, 0)])
-    sets = [problem.select(scores, [split], cutoffs, outcomes)[1][0]]
+    cutoffs, _ = problem.cutoffs(problem.scores, [split], [(0, 0)])
+    sets = [problem.select(problem.scores, [split], cutoffs, outcomes)[1][0]]
     for percent in CONSENSUS_PERCENTS if fits else ():
         passed = consensus(times_selected, fits, percent).sum(axis=1, dtype=np.uint8)
         positive, negative = np.moveaxis(passed, 1, 0)
