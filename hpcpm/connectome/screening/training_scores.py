@@ -135,8 +135,8 @@ def fill_row(
         rerank(values, reranking, fold, exact)
         squares = dot_of_ranks(exact, exact)
     left = squares
-    for confound, basis in enumerate(folds.bases[fold]):
-        rows.loadings[place][confound] = loading = _dot(basis, exact)
+    for confound in range(folds.bases.shape[1]):  # iterating over the rows would not vectorise
+        rows.loadings[place][confound] = loading = _dot(folds.bases[fold, confound], exact)
         left -= loading**2
     rows.scale[place] = 1 / np.sqrt(left) if left > _NOTHING_LEFT * squares else np.nan
 
