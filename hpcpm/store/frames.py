@@ -68,8 +68,10 @@ def as_tree(
 ) -> xr.DataTree:
     """A result, from its tables and from whatever else it keeps."""
     groups = {name: _as_group(table) for name, table in tables.items()}
-    root = xr.Dataset(attrs={"tables": list(tables), **attributes})
-    return xr.DataTree.from_dict({"/": root, **groups, **arrays})
+    tree = xr.DataTree(xr.Dataset(attrs={"tables": list(tables), **attributes}))
+    # from_dict would copy each group again, which shows in the time of a quick fit.
+    tree.children = {name: xr.DataTree(group) for name, group in {**groups, **arrays}.items()}
+    return tree
 
 
 def _as_group(table: pd.DataFrame) -> xr.Dataset:
