@@ -275,9 +275,7 @@ class PredictionProblem:
         slabs, ranked = self.connectomes[part].slabs, self.variant.ranked
         for slab, folds in slabs_by_fold(slabs, splits, ranked):
             if (key := (folds.start, folds.stop)) not in selectors:
-                selectors[key] = Selector(
-                    TrainingSets(splits[folds], self.confounds, ranked), scores
-                )
+                selectors[key] = Selector(splits[folds], self.confounds, ranked, scores)
             if (allowed := self.allowed) is not None:
                 allowed = as_bits(allowed[:, self.spans[part]][:, slab.where])
             yield selectors[key], slab, folds, allowed

@@ -15,7 +15,6 @@ from hpcpm.connectome.screening.held_out import HeldOut
 from hpcpm.connectome.screening.simd import (
     INDEX,
     INT32,
-    SUBJECT_LANES,
     aligned_zeros,
     arguments,
     intrinsic,
@@ -28,40 +27,34 @@ _LANES = 16
 
 
 class Reranking(NamedTuple):
-    """The folds, and scratch for the row in hand. Subjects are padded."""
+    """Each fold's held-out subjects, and scratch for the row in hand."""
 
     held_out: HeldOut
-    weights: np.ndarray  # (fold, subject): 1 in training, or 0
-    ranks: np.ndarray  # (subject,)
-    places: np.ndarray  # (subject,) from 0 up. Tied subjects share one, which lies among theirs
-    drops: np.ndarray  # (place,)
+    drops: np.ndarray  # (place,) from the least up. Tied subjects share a place in their middle
 
 
-def plan_reranking(training: np.ndarray, held_out: HeldOut) -> Reranking:
-    folds, subjects = training.shape
-    size, dtype = padded(subjects, SUBJECT_LANES), rank_type(subjects)
-    weights = aligned_zeros((folds, size), dtype)
-    weights[:, :subjects] = training
-    ranks, places = aligned_zeros((size,), dtype), aligned_zeros((size,), np.uint32)
-    return Reranking(held_out, weights, ranks, places, aligned_zeros((size + _LANES,), dtype))
+def plan_reranking(held_out: HeldOut, subjects: int) -> Reranking:
+    drops = aligned_zeros((padded(subjects + 1, _LANES),), rank_type(subjects))
+    return Reranking(held_out, drops)
 
 
 @inlined(reorder_sums=True)
-def rerank(ranks: np.ndarray, plan: Reranking, fold: int, out: np.ndarray) -> None:
-    """A row's training ranks, with 0 for held-out subjects."""
-    for subject in range(len(ranks)):
-        plan.ranks[subject] = ranks[subject]
-        plan.places[subject] = np.uint32(ranks[subject] + len(ranks) - 1) >> 1
+def rerank(
+    ranks: np.ndarray, plan: Reranking, fold: int, training: np.ndarray, out: np.ndarray
+) -> None:
+    """The ranks of a fold's ``training`` subjects among themselves."""
     drops, next_drops, count = plan.drops, plan.drops[1:], plan.held_out.counts[fold]
     for place in range(len(drops)):
         drops[place] = 0
     drops[0] = -count
     for subject in plan.held_out.subjects[fold, :count]:
-        place = plan.places[subject]
+        place = np.uintp(ranks[subject] + len(ranks) - 1) >> np.uintp(1)
         drops[place] += 1
         next_drops[place] += 1
     _accumulate(drops)
-    _lower(plan.ranks, drops, plan.places, plan.weights[fold], out)
+    for member in range(len(training)):
+        rank = ranks[training[member]]
+        out[member] = rank - drops[np.uintp(rank + len(ranks) - 1) >> np.uintp(1)]
 
 
 @intrinsic
@@ -84,26 +77,3 @@ def _accumulate(_: Any, values: Any) -> Any:
             builder.store(builder.add(before, pick(builder, sums, [_LANES - 1] * _LANES)), carried)
 
     return types.none(values), generate
-
-
-@intrinsic
-def _lower(_: Any, ranks: Any, drops: Any, places: Any, weights: Any, out: Any) -> Any:
-    """``out[:] = (ranks - drops[places]) * weights``"""
-
-    def generate(context: Any, builder: Any, *given: Any) -> None:
-        ranks, drops, places, weights, out = arguments(context, builder, *given)
-        with cgutils.for_range_slice(builder, INDEX(0), out.shape[0], INDEX(_LANES)) as (at, _):
-            found = ir.VectorType(drops.element, _LANES)(None)
-            for lane in range(0, _LANES, 2):  # loads are the limit, so each brings two places
-                both = builder.bitcast(places.load(2, builder.add(at, INDEX(lane))), INDEX)
-                pair = builder.trunc(both, INT32), builder.lshr(both, INDEX(32))
-                for odd, place in enumerate(pair):
-                    found = builder.insert_element(found, drops.item(place), INT32(lane + odd))
-            lowered = builder.mul(
-                builder.sub(ranks.load(_LANES, at), found), weights.load(_LANES, at)
-            )
-            if out.element != ranks.element:
-                lowered = builder.sitofp(lowered, ir.VectorType(out.element, _LANES))
-            out.store(lowered, at)
-
-    return types.none(ranks, drops, places, weights, out), generate

@@ -25,13 +25,19 @@ from hpcpm.connectome.screening.simd import (
 from hpcpm.connectome.screening.slabs import Slab
 from hpcpm.connectome.screening.training_scores import TrainingRows, TrainingSets
 
+# Where a fold holds out this share of the subjects, ranks move so far that hardly any edge passes
+# for certain. Settling those few too costs less than looking for them.
+_HELD_OUT_TO_SETTLE_ALL = 1 / 20
+
 
 class ProductScreen:
     def __init__(self, training: TrainingSets, outcomes: SampleRows, exact: TrainingRows) -> None:
         self._training, self._outcomes = training, training.proxies(outcomes, exact)
+        held_out = 1 - training.trains.mean()
+        self._settles_all = training.ranked and held_out >= _HELD_OUT_TO_SETTLE_ALL
         # Each test set is a segment, and so are those who always train. A fold's training sum
         # is that of the other segments, so each product is formed once for all the folds.
-        always = np.flatnonzero(training.folds.weights.all(axis=0))
+        always = np.flatnonzero(training.trains.all(axis=0))
         segments = [*(split.test for split in training.splits), always]
         pairs = [np.append(part, [-1] * (len(part) % 2)).astype(int) for part in segments]
         self._pairs = np.concatenate(pairs).reshape(-1, 2)
@@ -50,7 +56,11 @@ class ProductScreen:
         edges = self._training.proxies(slab.scores.part(tile), None, self._edges)
         _pack_pairs(edges.runs, self._pairs, self._edge_pairs)
         pairs = self._outcome_pairs, self._edge_pairs, self._bounds
-        _screen(*pairs, self._outcomes, edges, cutoffs, *self._scratch, *bits)
+        selected, borderline = bits
+        if self._settles_all:
+            selected[:] = 0
+        certain = None if self._settles_all else selected
+        _screen(*pairs, self._outcomes, edges, cutoffs, *self._scratch, certain, borderline)
 
     def _packed(self, proxies: TrainingProxies) -> np.ndarray:
         shape = len(proxies.runs), EDGE_LANES // PANEL_LANES, len(self._pairs), PANEL_LANES, 2
@@ -83,7 +93,7 @@ def _screen(
     cutoffs: np.ndarray,
     running: np.ndarray,
     confounded: np.ndarray,
-    selected: np.ndarray,
+    selected: np.ndarray | None,
     borderline: np.ndarray,
 ) -> None:
     """``running`` is (bound, lane, edge): the sums of products up to each segment's bound."""
@@ -102,10 +112,14 @@ def _screen(
                     outcomes.error_bound[fold, column],
                 )
                 theirs = edges.loadings[fold, 0], edges.scale[fold], edges.error_bound[fold]
-                for level in range(cutoffs.shape[3]):
+                doubts = borderline[fold, column]
+                for level in range(1 if selected is None else cutoffs.shape[3]):
                     limits = cutoffs[fold, column, 0, level], -cutoffs[fold, column, 1, level]
-                    bits = selected[fold, column, level], borderline[fold, column]
-                    _compare(sums, confounded, own, theirs, limits, level > 0, bits)
+                    if selected is None:
+                        _compare(sums, confounded, own, theirs, limits, False, (None, doubts))
+                    else:
+                        bits = selected[fold, column, level], doubts
+                        _compare(sums, confounded, own, theirs, limits, level > 0, bits)
 
 
 @inlined(reorder_sums=True)

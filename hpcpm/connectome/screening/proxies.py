@@ -135,13 +135,20 @@ def dot_of_ranks(left: np.ndarray, right: np.ndarray) -> float:
 
 @kernel(reorder_sums=True)
 def measure_residuals(
-    scores: SampleRows, sums: np.ndarray, counts: np.ndarray, exact: np.ndarray, out: np.ndarray
+    scores: SampleRows,
+    sums: np.ndarray,
+    members: np.ndarray,
+    counts: np.ndarray,
+    exact: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """The residuals themselves, from the held-out sums and the exact ranks."""
+    """The residuals themselves, from the held-out sums and the training members' exact ranks."""
     for row in range(len(scores.proxy)):
-        proxy = scores.proxy[row]
         for fold in range(len(sums)):
-            ranks = exact[fold, row, : len(proxy)]
+            ranks, proxy = exact[fold, row, : counts[fold]], scratch[: counts[fold]]
+            for member in range(len(proxy)):
+                proxy[member] = scores.proxy[row, members[fold, member]]
             explained = dot_of_ranks(ranks, proxy) ** 2 / max(dot_of_ranks(ranks, ranks), 1.0)
             total = scores.proxy_sums[row, 0] - sums[fold, 0, row]
             squares = scores.proxy_sums[row, 1] - sums[fold, 1, row]

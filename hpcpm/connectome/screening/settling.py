@@ -49,7 +49,7 @@ class Settling(NamedTuple):
 
 
 def plan_settling(training: TrainingSets, outcomes: TrainingRows) -> Settling:
-    subjects, most = training.folds.weights.shape[1], outcomes.exact.shape[1] * TILE + 1
+    subjects, most = training.folds.members.shape[1], outcomes.exact.shape[1] * TILE + 1
     # Pearson has too few borderline edges to reuse a row, and whole rows stream best.
     spans = -(-subjects // _LONGEST_SPAN) if training.ranked else 1
     span = padded(-(-subjects // spans), SUBJECT_LANES)

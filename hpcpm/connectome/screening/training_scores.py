@@ -23,16 +23,17 @@ _NOTHING_LEFT = 1e-12
 
 
 class TrainingRows(NamedTuple):
-    """Exact scores in each fold. Subjects are padded with zeros."""
+    """Exact scores of each fold's training subjects, its *members*, padded with zeros."""
 
-    exact: np.ndarray  # (fold, row, subject), centred, with 0 outside training
+    exact: np.ndarray  # (fold, row, member), centred
     loadings: np.ndarray  # (fold, row, confound)
     scale: np.ndarray  # (fold, row): 1 / length without the confounds; NaN for a constant row
 
 
 class Folds(NamedTuple):
-    weights: np.ndarray  # (fold, subject): 1 in training, or 0
-    bases: np.ndarray  # (fold, confound, subject): orthonormal in training
+    members: np.ndarray  # (fold, member): the training subjects, and others as padding
+    counts: np.ndarray  # (fold,)
+    bases: np.ndarray  # (fold, confound, member): orthonormal
 
 
 class TrainingSets:
@@ -40,17 +41,20 @@ class TrainingSets:
 
     def __init__(self, splits: Sequence[Split], confounds: Covariates, ranked: bool) -> None:
         self.splits, self.ranked = splits, ranked
-        weights = np.array([split.training for split in splits], np.int16)
-        self.counts, subjects = weights.sum(axis=1), weights.shape[1]
-        held_out = weights.argsort(kind="stable").astype(np.uint32)
+        self.trains = np.array([split.training for split in splits])  # (fold, subject)
+        self.counts, subjects = self.trains.sum(axis=1), self.trains.shape[1]
+        held_out = self.trains.argsort(kind="stable").astype(np.uint32)
         self._held_out = HeldOut(held_out, subjects - self.counts)
         bases = [confounds.basis(split.training, ranked) for split in splits]
-        self.folds = Folds(weights, np.zeros((len(splits), max(map(len, bases)), subjects)))
+        self.bases = np.zeros((len(splits), max(map(len, bases)), subjects))
         for place, basis in enumerate(bases):
-            self.folds.bases[place, : len(basis)] = basis
+            self.bases[place, : len(basis)] = basis
+        members = (~self.trains).argsort(kind="stable")[:, : self.counts.max()].astype(np.uint32)
+        of_members = np.take_along_axis(self.bases, members[:, None], axis=2)
+        self.folds = Folds(members, self.counts, np.ascontiguousarray(of_members))
         self.degrees_of_freedom = self.counts - 2 - [len(basis) for basis in bases]
         self._scratch = aligned_zeros((self._held_out.counts.max(), EDGE_LANES), np.int16)
-        self.reranking = plan_reranking(weights, self._held_out) if ranked else None
+        self.reranking = plan_reranking(self._held_out, subjects) if ranked else None
 
     def allocate_rows(self, folds: int, count: int) -> TrainingRows:
         _, confounds, size = self.folds.bases.shape
@@ -62,13 +66,20 @@ class TrainingSets:
         )
 
     def allocate_proxies(self, count: int) -> TrainingProxies:
-        (folds, confounds, size), width = self.folds.bases.shape, padded(count, EDGE_LANES)
+        (folds, confounds, size), width = self.bases.shape, padded(count, EDGE_LANES)
         return TrainingProxies(
             aligned_zeros((width // EDGE_LANES, size, EDGE_LANES), np.int16),
             np.zeros((folds, 1 + confounds, width), np.float32),
             np.zeros((folds, width), np.float32),
             np.zeros((folds, width), np.float32),
         )
+
+    def by_subject(self, rows: TrainingRows) -> np.ndarray:
+        """The exact scores as (fold, row, subject), with 0 for those who don't train."""
+        spread = np.zeros((*rows.scale.shape, self.trains.shape[1]), rows.exact.dtype)
+        for fold, count in enumerate(self.counts):
+            spread[fold][:, self.trains[fold]] = rows.exact[fold, :, :count]
+        return spread
 
     def rows(self, scores: SampleRows) -> TrainingRows:
         rows = self.allocate_rows(len(self.splits), len(scores.values))
@@ -93,8 +104,12 @@ class TrainingSets:
             residuals = np.empty(found.scale.shape)
             residuals[:] = proxies.residuals_by_rounding(self._held_out, subjects)
         if self.ranked and rows is not None:
-            proxies.measure_residuals(scores, sums, self.counts, rows.exact, residuals)
-        proxies.bound_errors(scores, sums, self.counts, residuals, self.folds.bases, found)
+            members, gathered = self.folds.members, np.empty(subjects, np.int16)
+            exact = rows.exact
+            proxies.measure_residuals(
+                scores, sums, members, self.counts, exact, gathered, residuals
+            )
+        proxies.bound_errors(scores, sums, self.counts, residuals, self.bases, found)
         if rows is not None:
             found.scale[:, :count][np.isnan(rows.scale[:, :count])] = np.nan
         return found
@@ -112,7 +127,7 @@ def _fill_rows(
     values: np.ndarray, folds: Folds, reranking: Reranking | None, rows: TrainingRows
 ) -> None:
     for row in range(len(values)):
-        for fold in range(len(folds.weights)):
+        for fold in range(len(folds.counts)):
             fill_row(values[row], folds, reranking, fold, rows, (fold, row))
 
 
@@ -126,13 +141,14 @@ def fill_row(
     place: tuple[int, int],
 ) -> None:
     """Put one row's exact scores in a fold at this place. With ``reranking``, they are ranks."""
-    exact, weights = rows.exact[place], folds.weights[fold]
+    exact, members = rows.exact[place], folds.members[fold, : folds.counts[fold]]
+    for spare in range(len(members), folds.members.shape[1]):  # a larger fold may have used it
+        exact[spare] = 0
     if reranking is None:
-        _centre(values, weights, exact)
-        _centre(exact, weights, exact)  # what rounding left of a large mean
+        _centre(values, members, exact)
         squares = _dot(exact, exact)
     else:
-        rerank(values, reranking, fold, exact)
+        rerank(values, reranking, fold, members, exact)
         squares = dot_of_ranks(exact, exact)
     left = squares
     for confound in range(folds.bases.shape[1]):  # iterating over the rows would not vectorise
@@ -142,18 +158,15 @@ def fill_row(
 
 
 @inlined(reorder_sums=True)
-def _centre(values: np.ndarray, weights: np.ndarray, centred: np.ndarray) -> None:
-    anyone = 0
-    while not weights[anyone]:
-        anyone += 1
-    # Measured from one of its own values, a constant row's mean is exact.
-    origin, total, count = np.float64(values[anyone]), 0.0, np.int32(0)
-    for subject in range(len(weights)):
-        total += values[subject] - origin if weights[subject] else 0.0
-        count = np.int32(count + weights[subject])
-    mean = origin + total / count
-    for subject in range(len(weights)):
-        centred[subject] = values[subject] - mean if weights[subject] else 0.0
+def _centre(values: np.ndarray, members: np.ndarray, centred: np.ndarray) -> None:
+    # Measured from one of its own values, a constant row is exactly 0, and a large mean is gone.
+    origin, total = np.float64(values[members[0]]), 0.0
+    for member in range(len(members)):
+        centred[member] = values[members[member]] - origin
+    for member in range(len(members)):
+        total += centred[member]
+    for member in range(len(members)):
+        centred[member] -= total / len(members)
 
 
 @inlined(reorder_sums=True)

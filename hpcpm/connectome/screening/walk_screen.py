@@ -57,15 +57,14 @@ class _Lanes(NamedTuple):
 
 class WalkScreen:
     def __init__(self, training: TrainingSets, exact: TrainingRows) -> None:
-        (weights, bases), counts = training.folds, training.counts
-        subjects = weights.shape[1]
-        outcomes = exact.exact[..., :subjects] - exact.loadings @ bases
+        bases, counts, subjects = training.bases, training.counts, training.trains.shape[1]
+        outcomes = training.by_subject(exact) - exact.loadings @ bases
         outcomes *= np.nan_to_num(exact.scale)[..., None]
         rows = np.concatenate([outcomes, bases], axis=1)
         largest = min(2**15, 2**31 // (_STRIDE * subjects)) - 2 * _TRAINS
         units = np.abs(rows).max(axis=2, keepdims=True) / largest
         steps = np.floor(rows / np.where(units > 0, units, 1) / (2 * _TRAINS))
-        values = (2 * steps + 1) * _TRAINS * weights[:, None]
+        values = (2 * steps + 1) * _TRAINS * training.trains[:, None]
         rank_lengths = np.sqrt((counts**3.0 - counts) / 3)
         to_cosine = units[..., 0] / rank_lengths[:, None]
         to_cosine[:, : outcomes.shape[1]][np.isnan(exact.scale)] = np.nan
