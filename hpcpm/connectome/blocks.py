@@ -8,9 +8,9 @@ import numpy as np
 
 from hpcpm.connectome import comparisons, costs
 from hpcpm.connectome.plan import Plan
-from hpcpm.connectome.prediction.crossvalidation import RepeatResult
 from hpcpm.connectome.prediction.edge_statistics import edge_statistics
 from hpcpm.connectome.prediction.final_model import fit_final_models
+from hpcpm.connectome.prediction.fold_results import RepeatResult
 from hpcpm.errors import InputError
 from hpcpm.store.results import Arrays
 

@@ -12,7 +12,7 @@ from scipy import special
 
 from hpcpm.connectome.plan import Plan
 from hpcpm.connectome.prediction import scoring
-from hpcpm.connectome.prediction.crossvalidation import FoldResult, RepeatResult
+from hpcpm.connectome.prediction.fold_results import FoldResult, RepeatResult
 from hpcpm.stats.folds import Split, deal_folds, splits_of
 from hpcpm.stats.intervals import critical_t
 

@@ -49,7 +49,7 @@ def _shares(plan: Plan) -> list[float]:
 def _passes(plan: Plan) -> float:
     inner_folds = plan.variant.inner_folds if plan.variant.tune else 0
     nulls = 1 + sum(control.null is not None for control in plan.controls.values())
-    return nulls * (1 + 1.5 * inner_folds) * (2 if plan.variant.sparsities else 1)
+    return nulls * (1 + 1.2 * inner_folds) * (2 if plan.variant.sparsities else 1)
 
 
 def _seconds_for_kernels(plan: Plan, learner: KernelLearner, columns: int) -> float:
@@ -139,14 +139,15 @@ def bytes_for_column(plan: Plan) -> int:
     if not variant.learner.selects:
         return 8 * subjects * (REPEATS_AT_ONCE + 12) * (1 + len(plan.controls))
     folds, strengths = len(plan.fold_labels), 16 * levels * subjects * len(plan.connectomes)
+    at_once = min(variant.inner_folds + 1 if variant.tune else folds, FOLDS_AT_ONCE)
     in_each_fold = strengths + (edges if variant.learner.needs == "edges" else 0)
     in_each_fold += 16 * round(edges * max(variant.sparsities, default=0))
     selecting = _exact_bytes(plan) * subjects + slab_width(subjects, edges) * (1 + 2 * levels) // 8
-    selecting *= min(folds, FOLDS_AT_ONCE)
+    selecting *= at_once
     predicting = 3 * strengths // 2 + 8 * subjects + 32 * levels * folds
-    if folds > FOLDS_AT_ONCE:  # predictions wait beside later selections, and may be pooled
+    if folds > at_once:  # predictions wait beside later selections, and may be pooled
         selecting += 3 * predicting
-    return min(folds, FOLDS_AT_ONCE) * in_each_fold + max(selecting, predicting) + 8 * subjects
+    return at_once * in_each_fold + max(selecting, predicting) + 8 * subjects
 
 
 def bytes_for_result(plan: Plan) -> int:

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from hpcpm.connectome.prediction import scoring
+from hpcpm.connectome.prediction.fold_results import FoldFit, FoldResult, RepeatResult, score_folds
 from hpcpm.connectome.prediction.learners import LEARNERS
 from hpcpm.connectome.prediction.learners.base import (
     FoldData,
@@ -26,7 +26,7 @@ from hpcpm.connectome.screening.slabs import Slab, slabs_by_fold
 from hpcpm.connectome.screening.strengths import StrengthBuffer, Strengths
 from hpcpm.connectome.screening.training_scores import TrainingSets
 from hpcpm.stats.covariates import Covariates
-from hpcpm.stats.folds import Split, deal_folds, splits_of
+from hpcpm.stats.folds import Split, deal_folds, splits_of, whole_sample
 
 #: Folds that share one pass over the edges.
 FOLDS_AT_ONCE = 10
@@ -102,72 +102,6 @@ class Edges(NamedTuple):
         return [max(1, round(share * self.usable.sum())) for share in sparsities]
 
 
-class FoldResult(NamedTuple):
-    """One fold's test subjects. Arrays end in their axis."""
-
-    subjects: np.ndarray
-    predicted: np.ndarray  # (column, level, network, subject); log odds for a binary outcome
-    observed: np.ndarray  # (column, 1, 1, subject), without the confounds
-    base_rate: np.ndarray  # (column, 1, 1, 1): the mean in training
-    edges: np.ndarray  # (column, level, network)
-
-    def of_whole_model(self) -> "FoldResult":
-        """Only the last network."""
-        return self._replace(predicted=self.predicted[..., -1:, :], edges=self.edges[..., -1:])
-
-    def beyond_base_rate(self) -> np.ndarray:
-        """Log odds that can be pooled: the more cases a fold tests, the fewer it trained on."""
-        departures = self.predicted - special.logit(self.base_rate)
-        return np.where((self.edges[..., None] > 0) & np.isfinite(departures), departures, 0)
-
-
-class RepeatResult(NamedTuple):
-    """One repeat's out-of-fold results."""
-
-    folds: list[FoldResult]
-    chosen_level: np.ndarray  # (fold, column), by the inner CV
-    times_selected: np.ndarray  # (counted column, level, sign, edge)
-    strengths: np.ndarray  # (counted column, level, sign, subject), while held out
-    pooling: scoring.Pooling
-
-    def score(self, binary: bool) -> tuple[np.ndarray, np.ndarray]:
-        """rho or AUC: the repeat's, and each fold's."""
-        measure, chance = (scoring.auc, 0.5) if binary else (scoring.rho, 0.0)
-        _, predicted, observed, *_ = zip(*self.folds, strict=True)
-        if binary and self.pooling != "repeat":
-            predicted = tuple(fold.beyond_base_rate() for fold in self.folds)
-        score, by_fold = scoring.score_repeat(measure, predicted, observed, pooling=self.pooling)
-        return self._with_no_edge_at(chance, score), by_fold
-
-    def score_given(self, covariates: Covariates) -> np.ndarray:
-        tests, predicted, observed, *_ = zip(*self.folds, strict=True)
-        score = scoring.score_given(covariates, predicted, observed, tests, self.pooling)
-        return self._with_no_edge_at(0, score)
-
-    def _with_no_edge_at(self, chance: float, score: np.ndarray) -> np.ndarray:
-        """Pooled training means run against the outcome, but an empty model predicts nothing."""
-        return np.where(sum(fold.edges for fold in self.folds), score, chance)
-
-    def accuracy(self, binary: bool, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        """r2 or balanced accuracy: the repeat's, and each fold's."""
-        observed = [fold.observed[columns] for fold in self.folds]
-        predicted = [fold.predicted[columns] for fold in self.folds]
-        if binary:
-            base_rates = (fold.base_rate[columns] for fold in self.folds)
-            predicted = list(map(scoring.call_cases, predicted, base_rates))
-        measure = scoring.balanced_accuracy if binary else scoring.r2
-        return scoring.score_repeat(
-            measure, predicted, observed, pooling=self.pooling, few_columns=True
-        )
-
-    def by_subject(self, columns: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Predicted (column, level, network, subject) and observed (column, subject)."""
-        order = np.argsort(np.concatenate([fold.subjects for fold in self.folds]))
-        predicted = np.concatenate([fold.predicted[columns] for fold in self.folds], axis=-1)
-        observed = np.concatenate([fold.observed[columns, 0, 0] for fold in self.folds], axis=-1)
-        return predicted[..., order], observed[..., order]
-
-
 @dataclass(frozen=True)
 class PredictionProblem:
     """One sample's edges, the columns to predict from them, and how.
@@ -206,27 +140,66 @@ class PredictionProblem:
         """Run these numbered repeats, and count the selections of the first ``counted`` columns."""
         return (self._cross_validate(fold_of, number, counted) for number, fold_of in folds.items())
 
+    def codes_in_whole_sample(self) -> np.ndarray:
+        """(column, edge)"""
+        columns, split = len(self.outcomes), whole_sample(self.outcomes.shape[1])
+        if self.variant.tune:
+            return self._tuned_fit(split, (0, 0), columns).codes
+        return self._select([split], columns)[1][0]
+
     def _cross_validate(self, fold_of: np.ndarray, repeat: int, counted: int) -> RepeatResult:
-        splits, levels, learner = splits_of(fold_of), self.variant.levels, self.learner
-        signs_in_networks = np.transpose(list(learner.networks.values()))
-        kept = len(self.outcomes) if learner.needs == "edges" else 0
+        splits, levels, tunes = splits_of(fold_of), self.variant.levels, self.variant.tune
         times_selected = np.zeros((counted, levels, 2, self.edge_count), np.uint32)
         held_out = np.full((counted, levels, 2, len(fold_of)), np.nan)
-        tested, chosen_levels = [], []
+        fits = (
+            (self._tuned_fit(split, (repeat, fold), counted) for fold, split in enumerate(splits))
+            if tunes
+            else self._fits(splits, 0, times_selected)
+        )
+        tested, chosen = [], []
+        for fit in fits:
+            tested.append(fit.result)
+            chosen.append(fit.chosen_level)
+            if tunes:
+                times_selected += selected_at(fit.codes[:counted], levels)
+            if len(self.connectomes) == 1:  # a joint model has no one strength
+                test = fit.result.subjects
+                held_out[..., test] = fit.strengths[:counted, ..., test]
+        pooling = self.variant.pooling
+        return RepeatResult(tested, np.stack(chosen), times_selected, held_out, pooling)
+
+    def _fits(
+        self, splits: Sequence[Split], kept: int, times_selected: np.ndarray | None = None
+    ) -> Iterator[FoldFit]:
+        """At every level, with the codes of at least the first ``kept`` columns."""
+        columns, learner = len(self.outcomes), self.learner
+        signs_in_networks = np.transpose(list(learner.networks.values()))
+        kept, unchosen = columns if learner.needs == "edges" else kept, np.zeros(columns, np.int64)
         for first in range(0, len(splits), FOLDS_AT_ONCE):
             some = splits[first : first + FOLDS_AT_ONCE]
-            keys = [(repeat, first + place) for place in range(len(some))]
-            cutoffs, chosen = self.cutoffs(self.scores, some, keys)
-            chosen_levels.append(chosen)
-            strengths, codes = self.select(self.scores, some, cutoffs, kept, times_selected)
+            strengths, codes = self._select(some, kept, times_selected)
             for fold, split in enumerate(some):
                 edges = sum(own.edge_counts(fold) for own in strengths) @ signs_in_networks
                 sums = side_by_side(strengths, fold)
-                if len(strengths) == 1:  # a joint model has no one strength
-                    held_out[..., split.test] = sums[:counted, ..., split.test]
-                tested.append(self._test(split, sums, codes[fold], edges))
-        chosen = np.concatenate(chosen_levels)
-        return RepeatResult(tested, chosen, times_selected, held_out, self.variant.pooling)
+                result = self._test(split, sums, codes[fold], edges)
+                yield FoldFit(result, sums, codes[fold], unchosen)
+
+    @cached_property
+    def _untuned(self) -> "PredictionProblem":
+        return replace(self, variant=replace(self.variant, tune=False))
+
+    def _tuned_fit(self, split: Split, key: tuple[int, ...], kept: int) -> FoldFit:
+        """At the level where the whole model scores best in an inner CV; the loosest, if some tie.
+
+        The fold shares its inner folds' pass over the edges, so it is fitted at every level.
+        """
+        fold_of = np.full(len(split.training), -1)
+        families, variant = self.families[split.training], self.variant
+        fold_of[split.training] = deal_folds(families, variant.inner_folds, variant.seed, *key)
+        fits = self._untuned._fits([*(inner := splits_of(fold_of)), split], kept)
+        results = [next(fits).result.of_whole_model() for _ in inner]
+        score, _ = score_folds(results, variant.is_binary, variant.pooling)
+        return next(fits).at_levels(score[..., -1].round(9).argmax(axis=1))
 
     def targets(self, outcomes: np.ndarray, training: np.ndarray) -> np.ndarray:
         """What is fitted and scored: the outcomes without the confounds, or else their classes."""
@@ -245,10 +218,8 @@ class PredictionProblem:
             test, predicted, observed[:, None, None], base_rate.reshape(-1, 1, 1, 1), edges
         )
 
-    def cutoffs(
-        self, scores: SampleRows, splits: Sequence[Split], keys: Sequence[tuple[int, ...]]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Cutoffs (connectome, fold, column, sign, level), and which candidate a tuned one was."""
+    def _cutoffs(self, splits: Sequence[Split]) -> np.ndarray:
+        """(connectome, fold, column, sign, level)"""
         variant, shape = self.variant, (len(splits), len(self.outcomes))
         cutoffs = np.empty(
             (len(self.connectomes), *shape, 2, len(variant.sparsities or variant.thresholds))
@@ -256,58 +227,40 @@ class PredictionProblem:
         for part, edges in enumerate(self.connectomes if variant.sparsities else ()):
             counts = edges.top_counts(variant.sparsities)
             largest = np.full((*shape, 2, max(counts)), -np.inf)
-            for selector, slab, folds, allowed in self._selectors(part, scores, splits):
+            for selector, slab, folds, allowed in self._selectors(part, splits):
                 selector.keep_largest(slab, largest[folds], allowed)
             cutoffs[part] = top_cutoffs(largest, counts)
         if not variant.sparsities:
             training = TrainingSets(splits, self.confounds, variant.ranked)
             cutoffs[:] = critical_r(training.degrees_of_freedom, variant.thresholds)[:, None, None]
-        if not variant.tune:
-            return cutoffs, np.zeros(shape, np.int64)
-        best = np.stack([self._tune(*fold) for fold in zip(splits, keys, strict=True)])
-        return np.take_along_axis(cutoffs, best[None, ..., None, None], axis=-1), best
+        return cutoffs
 
     def _selectors(
-        self, part: int, scores: SampleRows, splits: Sequence[Split]
+        self, part: int, splits: Sequence[Split]
     ) -> Iterator[tuple[Selector, Slab, slice, np.ndarray | None]]:
         """A connectome's slabs, each with its Selector, its folds and its allowed edges."""
         selectors: dict[tuple[int, int], Selector] = {}
         slabs, ranked = self.connectomes[part].slabs, self.variant.ranked
         for slab, folds in slabs_by_fold(slabs, splits, ranked):
             if (key := (folds.start, folds.stop)) not in selectors:
-                selectors[key] = Selector(splits[folds], self.confounds, ranked, scores)
+                selectors[key] = Selector(splits[folds], self.confounds, ranked, self.scores)
             if (allowed := self.allowed) is not None:
                 allowed = as_bits(allowed[:, self.spans[part]][:, slab.where])
             yield selectors[key], slab, folds, allowed
 
-    def _tune(self, split: Split, key: tuple[int, ...]) -> np.ndarray:
-        """Each column's level at which the whole model scores best; the loosest, if several tie."""
-        fold_of = np.full(len(split.training), -1)
-        families, variant = self.families[split.training], self.variant
-        fold_of[split.training] = deal_folds(families, variant.inner_folds, variant.seed, *key)
-        untuned = replace(self, variant=replace(variant, tune=False))
-        inner = untuned._cross_validate(fold_of, 0, 0)
-        whole_models = [fold.of_whole_model() for fold in inner.folds]
-        score, _ = inner._replace(folds=whole_models).score(variant.is_binary)
-        return score[..., -1].round(9).argmax(axis=1)
-
-    def select(
-        self,
-        scores: SampleRows,
-        splits: Sequence[Split],
-        cutoffs: np.ndarray,
-        kept: int,
-        times_selected: np.ndarray | None = None,
+    def _select(
+        self, splits: Sequence[Split], kept: int, times_selected: np.ndarray | None = None
     ) -> tuple[list[Strengths], np.ndarray]:
         """Each connectome's strengths, and the codes (fold, column, edge) of ``kept`` columns.
 
         The first columns' selections are added to ``times_selected`` (column, level, sign, edge).
         """
         (columns, subjects), levels = self.outcomes.shape, self.variant.levels
+        cutoffs = self._cutoffs(splits)
         strengths, record = [], np.zeros((len(splits), kept, self.edge_count), np.uint8)
         for part, (edges, own) in enumerate(zip(self.connectomes, self.spans, strict=True)):
             strengths.append(Strengths(len(splits), columns, levels, subjects, edges.buffer))
-            for selector, slab, folds, allowed in self._selectors(part, scores, splits):
+            for selector, slab, folds, allowed in self._selectors(part, splits):
                 selected = selector.select(slab, cutoffs[part, folds], allowed)
                 strengths[part].add(slab.values, selected, folds.start)
                 if kept:

@@ -48,8 +48,7 @@ def _of_selected_edges(
 ) -> dict[str, np.ndarray]:
     (outcomes, subjects), levels = problem.outcomes.shape, problem.variant.levels
     split = whole_sample(subjects)
-    cutoffs, _ = problem.cutoffs(problem.scores, [split], [(0, 0)])
-    sets = [problem.select(problem.scores, [split], cutoffs, outcomes)[1][0]]
+    sets = [problem.codes_in_whole_sample()]
     for percent in CONSENSUS_PERCENTS if fits else ():
         passed = consensus(times_selected, fits, percent).sum(axis=1, dtype=np.uint8)
         positive, negative = np.moveaxis(passed, 1, 0)

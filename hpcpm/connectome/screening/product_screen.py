@@ -35,10 +35,11 @@ class ProductScreen:
         self._training, self._outcomes = training, training.proxies(outcomes, exact)
         held_out = 1 - training.trains.mean()
         self._settles_all = training.ranked and held_out >= _HELD_OUT_TO_SETTLE_ALL
-        # Each test set is a segment, and so are those who always train. A fold's training sum
-        # is that of the other segments, so each product is formed once for all the folds.
-        always = np.flatnonzero(training.trains.all(axis=0))
-        segments = [*(split.test for split in training.splits), always]
+        # Those who train in all folds but one are that fold's segment, and those who always train
+        # are the last. A fold's training sum is that of the other segments, so each product is
+        # formed once for all the folds.
+        trains, ever = training.trains, training.trains.any(axis=0)
+        segments = [np.flatnonzero(part) for part in (*(ever & ~trains), trains.all(axis=0))]
         pairs = [np.append(part, [-1] * (len(part) % 2)).astype(int) for part in segments]
         self._pairs = np.concatenate(pairs).reshape(-1, 2)
         self._bounds = np.cumsum([0, *(len(part) // 2 for part in pairs)])

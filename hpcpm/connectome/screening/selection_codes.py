@@ -31,6 +31,11 @@ def as_codes(bits: np.ndarray, edges: int) -> np.ndarray:
     return passed + NEGATIVE * flags[..., 0, 1, :]
 
 
+def at_level(codes: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The codes as they would be if this were the only level."""
+    return np.where(codes & (NEGATIVE - 1) > level, codes & NEGATIVE | 1, 0)
+
+
 def selected_at(codes: np.ndarray, levels: int) -> np.ndarray:
     """Spread codes (..., edge) out into booleans (..., level, sign, edge)."""
     codes = codes[..., None, None, :]

@@ -120,13 +120,14 @@ def _find_passing(plan: Settling, fold: int, cutoffs: np.ndarray, bits: np.ndarr
     """Fill in ``plan.passing`` by the first of the ``cutoffs``, and return its length."""
     outcomes, edges, which, passing = plan.outcomes, plan.edges, plan.listed, plan.passing
     lefts, rights, scales, passed = outcomes.exact[fold], edges.exact[0], edges.scale[0], 0
-    for start in range(0, rights.shape[1], plan.span):
-        stop, products = min(start + plan.span, rights.shape[1]), plan.products
+    length = plan.folds.counts[fold] + -plan.folds.counts[fold] % SUBJECT_LANES
+    for start in range(0, length, plan.span):
+        stop, products = min(start + plan.span, length), plan.products
         for column in range(len(lefts)):
             count = _list_edges(bits[column], which)
             for first in range(0, count, ROW_LANES):
                 add_dots(lefts, column, rights, which, first, (start, stop), products)
-            if stop == rights.shape[1]:
+            if stop == length:
                 for confound, loading in enumerate(outcomes.loadings[fold, column]):
                     for place in range(count):
                         products[place] -= loading * edges.loadings[0, which[place], confound]
@@ -139,7 +140,7 @@ def _find_passing(plan: Settling, fold: int, cutoffs: np.ndarray, bits: np.ndarr
                 for first in range(0, count, ROW_LANES):
                     for lane in range(ROW_LANES):
                         products[first + lane] = 0
-            if plan.span < rights.shape[1]:  # else one short stretch stays in the cache
+            if plan.span < length:  # else one short stretch stays in the cache
                 products = products[count + -count % ROW_LANES :]
     return passed
 

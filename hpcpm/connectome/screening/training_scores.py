@@ -40,7 +40,7 @@ class TrainingSets:
     """The training subjects of some folds of one repeat, and their confounds."""
 
     def __init__(self, splits: Sequence[Split], confounds: Covariates, ranked: bool) -> None:
-        self.splits, self.ranked = splits, ranked
+        self.ranked = ranked
         self.trains = np.array([split.training for split in splits])  # (fold, subject)
         self.counts, subjects = self.trains.sum(axis=1), self.trains.shape[1]
         held_out = self.trains.argsort(kind="stable").astype(np.uint32)
@@ -82,7 +82,7 @@ class TrainingSets:
         return spread
 
     def rows(self, scores: SampleRows) -> TrainingRows:
-        rows = self.allocate_rows(len(self.splits), len(scores.values))
+        rows = self.allocate_rows(len(self.counts), len(scores.values))
         _fill_rows(scores.values, self.folds, self.reranking, rows)
         return rows
 
@@ -116,7 +116,7 @@ class TrainingSets:
 
     def _sum_held_out(self, rows: np.ndarray, runs: np.ndarray, sort: bool) -> np.ndarray:
         in_runs(rows, runs)
-        sums = np.empty((len(self.splits), 3, len(runs) * EDGE_LANES))
+        sums = np.empty((len(self.counts), 3, len(runs) * EDGE_LANES))
         scratch = self._scratch.astype(rows.dtype, copy=False)
         sum_held_out(runs[: -(-len(rows) // EDGE_LANES)], self._held_out, sort, scratch, sums)
         return sums
