@@ -48,13 +48,18 @@ def rerank(
         drops[place] = 0
     drops[0] = -count
     for subject in plan.held_out.subjects[fold, :count]:
-        place = np.uintp(ranks[subject] + len(ranks) - 1) >> np.uintp(1)
-        drops[place] += 1
-        next_drops[place] += 1
+        own = _place_of(ranks[subject], len(ranks))
+        drops[own] += 1
+        next_drops[own] += 1
     _accumulate(drops)
     for member in range(len(training)):
         rank = ranks[training[member]]
-        out[member] = rank - drops[np.uintp(rank + len(ranks) - 1) >> np.uintp(1)]
+        out[member] = rank - drops[_place_of(rank, len(ranks))]
+
+
+@inlined(reorder_sums=True)
+def _place_of(rank: int, subjects: int) -> np.uintp:
+    return np.uintp(rank + subjects - 1) >> np.uintp(1)
 
 
 @intrinsic

@@ -57,17 +57,15 @@ class Strengths:
         counts = np.zeros_like(self._counts)
         most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD
         members = np.empty(most, np.uint16)  # few of its pages are ever touched
-        _list_members(selected, counts[first_fold:], members)
+        listed = _list_members(selected, counts[first_fold:], members)
         self._counts += counts
-        # From the shortest sum to the longest, the CPU can foresee where each one ends.
-        rows = np.argsort(counts.astype(np.uint16), axis=None, kind="stable")
-        rows = rows[len(rows) - np.count_nonzero(counts) :]
-        lengths, is_used = counts.ravel()[rows], np.zeros(len(values), bool)
-        ordered = np.empty(lengths.sum(), np.uint16)
-        _reorder(members, counts.cumsum()[rows] - lengths, lengths, ordered, is_used)
+        rows, used = np.flatnonzero(counts), np.zeros(len(values), bool)
+        used[members[:listed]] = True
         strip = aligned_zeros((len(values), SUBJECT_LANES), np.float32)
         sums = self._sums.reshape(counts.size, -1)
-        _add_members(values, np.flatnonzero(is_used), ordered, lengths, rows, 1.0, strip, sums)
+        _add_members(
+            values, np.flatnonzero(used), members, counts.ravel()[rows], rows, 1.0, strip, sums
+        )
 
     def finish(self) -> None:
         """Let each level take in the edges of the stricter ones. Nothing may be added after."""
@@ -85,8 +83,8 @@ class Strengths:
 
 
 @kernel(reorder_sums=True)
-def _list_members(selected: np.ndarray, counts: np.ndarray, members: np.ndarray) -> None:
-    """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
+def _list_members(selected: np.ndarray, counts: np.ndarray, members: np.ndarray) -> int:
+    """Fill in the sums' ``counts`` (fold, column, level, sign) and edges, and give their total."""
     tiles, folds, columns, levels, signs, _ = selected.shape
     listed = 0
     for fold, column, level, sign in np.ndindex(folds, columns, levels, signs):
@@ -100,22 +98,7 @@ def _list_members(selected: np.ndarray, counts: np.ndarray, members: np.ndarray)
                 origin = tile * TILE + word * WORD
                 listed = list_bits(bits, origin, _LIKELY_IN_A_WORD, members, listed)
         counts[fold, column, level, sign] = listed - first
-
-
-@kernel(reorder_sums=True)
-def _reorder(
-    members: np.ndarray,
-    starts: np.ndarray,
-    lengths: np.ndarray,
-    out: np.ndarray,
-    is_used: np.ndarray,
-) -> None:
-    first = 0
-    for row, length in enumerate(lengths):
-        own, target = members[starts[row] :], out[first:]
-        for place in range(length):
-            target[place], is_used[own[place]] = own[place], True
-        first += length
+    return listed
 
 
 @kernel(reorder_sums=True)

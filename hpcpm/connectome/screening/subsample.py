@@ -30,7 +30,8 @@ class Subsample:
         )
 
     def ranks(self, scores: SampleRows) -> SampleRows:
-        ranks = np.empty((len(scores.values), len(self.subjects)), rank_type(len(self.subjects)))
+        count = len(self.subjects)
+        ranks: np.ndarray = np.empty((len(scores.values), count), rank_type(count))
         _rerank_rows(scores.values, self._reranking, self.subjects, ranks)
         return sample_rows(ranks, ranked=True, ranks=ranks)
 
