@@ -59,13 +59,22 @@ def _machine_code_folder() -> Path:
     return cache_folder() / f"numba-{key.hexdigest()[:16]}"
 
 
-def kept_code(compiler: Callable[..., bytes], recipe: str, *arguments: Any) -> bytes:
-    """What ``compiler`` gives for these arguments, which ``recipe`` must describe in full."""
+def kept(recipe: str, make: Callable[[], bytes]) -> bytes:
+    """What ``make`` gives, from the cache if it is there. ``recipe`` must describe it in full."""
     file = _file_for(_machine_code_folder(), recipe)
-    if (code := _read(file)) is None:
+    if (content := _read(file)) is None:
+        _write(file, content := make())
+    return content
+
+
+def kept_code(compiler: Callable[..., bytes], recipe: str, *arguments: Any) -> bytes:
+    """``kept``, for a model's machine code."""
+
+    def compile_now() -> bytes:
         with event.trigger_event(_COMPILING_A_MODEL):
-            _write(file, code := compiler(*arguments))
-    return code
+            return compiler(*arguments)
+
+    return kept(recipe, compile_now)
 
 
 class CompilerClock:

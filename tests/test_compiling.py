@@ -69,11 +69,14 @@ def test_torn_code_is_compiled_again(loglik, new_process, tmp_path, size):
     assert len(compiled) == 1
 
 
-COUNT_NEGATIVE_EDGES = """
-import hpcpm
-data = hpcpm.simulate_connectomes(60, 20)
-result = hpcpm.cpm(data, "age", threshold=0.2, repeats=1, permutations=0)
-print(int(result["edges/times_selected"].sel(sign="negative").sum()))
+COUNT_SELECTED_EDGES = """
+import numpy as np
+from hpcpm.connectome.screening.strengths import StrengthBuffer, Strengths
+from hpcpm.connectome.screening.selection_codes import as_bits
+strengths = Strengths(1, 1, 1, 4, StrengthBuffer())
+is_selected = np.repeat([True, False], 600).reshape(1, 1, 1, 2, 600)
+strengths.add(np.ones((600, 4), np.float32), as_bits(is_selected))
+print(strengths.edge_counts(0).sum())
 """
 
 
@@ -81,7 +84,7 @@ def test_a_changed_constant_in_another_file_is_compiled_in(tmp_path):
     package = shutil.copytree(Path(hpcpm.__file__).parent, tmp_path / "hpcpm")
 
     def count():
-        script = [sys.executable, "-c", COUNT_NEGATIVE_EDGES]
+        script = [sys.executable, "-c", COUNT_SELECTED_EDGES]
         environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
         return int(subprocess.check_output(script, cwd=tmp_path, env=environment))
 
@@ -89,7 +92,7 @@ def test_a_changed_constant_in_another_file_is_compiled_in(tmp_path):
     constant = "TILE = 64, 512"
     (codes,) = [file for file in package.rglob("*.py") if constant in file.read_text()]
     codes.write_text(codes.read_text().replace(constant, "TILE = 64, 256"))
-    assert count() == before > 0
+    assert count() == before == 600
 
 
 def test_sums_are_reordered_only_where_that_is_asked():

@@ -1,7 +1,9 @@
 """Glass brains: the consensus edges in MNI space, with nodes sized by degree."""
 
 import functools
+import pickle
 from collections import defaultdict
+from importlib.metadata import version
 from typing import Any
 
 import matplotlib
@@ -13,6 +15,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from numpy.typing import ArrayLike
 
+from hpcpm.compiling import kept
 from hpcpm.errors import InputError
 from hpcpm.figures import declaring, style
 from hpcpm.figures.edge_lines import draw_edges
@@ -92,7 +95,13 @@ def _draw_brain(axes: Axes, view: str) -> None:
 
 @functools.cache
 def _outline(view: str) -> dict[tuple[Any, float], Path]:
-    """nilearn's outline, by colour and width. Joining its strokes keeps a vector file small."""
+    """Kept between runs, because nilearn takes longer to load than a figure does to draw."""
+    recipe = f"outline {view}, nilearn {version('nilearn')}, matplotlib {matplotlib.__version__}"
+    return pickle.loads(kept(recipe, lambda: pickle.dumps(_from_nilearn(view))))
+
+
+def _from_nilearn(view: str) -> dict[tuple[Any, float], Path]:
+    """The outline, by colour and width. Joining its strokes keeps a vector file small."""
     # As it loads, nilearn switches to the backend's name in lower case, and to Agg if that fails.
     # It finds nothing to do if that is the name already. `styled` restores the other settings.
     if backend := matplotlib.get_backend(auto_select=False):

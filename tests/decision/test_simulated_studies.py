@@ -58,20 +58,20 @@ def test_a_run_does_not_depend_on_how_many_there_are():
     pd.testing.assert_frame_equal(few["values"], more["values"].query("run == 1"))
 
 
-def test_power_is_the_t_tests_where_trials_leave_no_doubt():
-    """With many trials each rho is all but known, so the textbook formula applies."""
-    effects, population = {"group": {"rho": 0.3, "beta": 0}}, {"rho": (0, 0.16)}
+def test_power_is_the_t_tests_where_trials_add_a_known_noise():
+    """Each rho is measured with a variance of about 4 / trials, so the textbook formula applies."""
+    effects, population = {"group": {"rho": 0.3, "beta": 0}}, {"rho": (0, 0.135)}
     result = hpcpm.power(
         model=SMOOTH,
         population=population,
         effects=effects,
         subjects=[24, 80],
-        trials=400,
+        trials=120,
         runs=100,
     )
     tables = hpcpm.tables(result)
     rho, nothing = tables["power"].iloc[:2], tables["power"].iloc[2:]
-    shift, freedom = 0.3 * np.sqrt(rho.subjects / 4 / (0.16 + 4 / 400)), rho.subjects - 2
+    shift, freedom = 0.3 * np.sqrt(rho.subjects / 4 / (0.135 + 4 / 120)), rho.subjects - 2
     expected = stats.nct.sf(stats.t.isf(0.025, freedom), freedom, shift)
     assert (abs(rho.power - expected) < 3 * rho.se).all() and rho.se.between(0.015, 0.07).all()
     assert (nothing.power < 0.12).all() and not tables["power"].unconverged.any()

@@ -30,7 +30,7 @@ if uses_pyplot := sys.argv[2] == "True":
     theirs = plt.figure()
 before = state()
 page = hpcpm.report(sys.argv[1], "page.html")
-assert "Glass brains of" in page.read_text()  # so nilearn was loaded
+assert "Glass brains of" in page.read_text() and "nilearn.plotting" in sys.modules
 assert state() == before
 assert not uses_pyplot or (plt.get_fignums() == [1] and plt.gcf() is theirs and not theirs.axes)
 """
@@ -63,7 +63,9 @@ def test_a_png_has_300_dots_in_an_inch(result, tmp_path):
 def test_the_users_settings_backend_and_figures_stay(data, tmp_path, backend, uses_pyplot):
     quick_cpm(data, repeats=1, permutations=0, out=tmp_path / "cpm.zarr")
     command = [sys.executable, "-c", A_USERS_SESSION, "cpm.zarr", str(uses_pyplot)]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"MPLBACKEND": backend}, check=True)
+    settings = {"MPLBACKEND": backend, "XDG_CACHE_HOME": str(tmp_path)}
+    settings["MPLCONFIGDIR"] = matplotlib.get_cachedir()  # or it would list the fonts again
+    subprocess.run(command, cwd=tmp_path, env=os.environ | settings, check=True)
 
 
 def test_threads_give_the_same_figures_and_leave_the_settings(result, tmp_path):
