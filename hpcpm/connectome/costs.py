@@ -21,6 +21,8 @@ LIBRARY_BYTES = 300 * 2**20
 _READ_SECONDS, _SORT_SECONDS = 5e-9, 12e-9
 # For each pair of subjects: for each edge of a kernel, and for each subject in its decomposition.
 _PRODUCT_SECONDS, _DECOMPOSING_SECONDS = 2.5e-11, 2e-10
+# Once it has selected its edges, the final model sums them, and then takes their Haufe weights.
+_FINAL_PASSES = 2
 # A result's arrays are copied as the samples are joined, and again as they are stored.
 _COPIES_OF_A_RESULT = 5
 # For each outcome and edge, in the final models and their copies.
@@ -93,12 +95,25 @@ def seconds_for_pass(plan: Plan, columns: int = _COLUMNS_TO_DOUBT_ALL) -> float:
     bounding, settling = (8e-11, 5e-10) if plan.variant.ranked else (6e-11, 2e-10)
     in_doubt = min(columns / _COLUMNS_TO_DOUBT_ALL, 1)
     for_each_value = folds * (bounding + settling * in_doubt + 7e-11 * confounds * (1 + in_doubt))
-    if (cached := _cached(plan)) != "slabs":
-        # A slab that is narrower than a chunk still reads all of it.
-        reading = _READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
-        sorting = _SORT_SECONDS if plan.variant.ranked and not cached else 0
-        for_each_value += -(-folds // FOLDS_AT_ONCE) * (reading + sorting)
+    for_each_value += -(-folds // FOLDS_AT_ONCE) * _seconds_for_a_value(plan, _cached(plan))
     return _passes(plan) * (for_each_value * (subjects + 100) * edges + 4e-4 * folds)
+
+
+def _seconds_for_a_value(plan: Plan, cached: str | None) -> float:
+    """To have it in a slab."""
+    if cached == "slabs":
+        return 0.0
+    subjects, edges = _size(plan)
+    # A slab that is narrower than a chunk still reads all of it.
+    reading = _READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
+    return reading + (_SORT_SECONDS if plan.variant.ranked and not cached else 0)
+
+
+def seconds_to_read(plan: Plan) -> float:
+    """What a sample's edges cost outside its repeats: to fill the cache, and in the final model."""
+    (subjects, edges), cached = _size(plan), _cached(plan)
+    filling = _seconds_for_a_value(plan, None) if cached else 0
+    return subjects * edges * (filling + _FINAL_PASSES * _seconds_for_a_value(plan, cached))
 
 
 def seconds_for_column(plan: Plan) -> float:

@@ -16,6 +16,9 @@ from hpcpm.store.filtering import only_subjects
 
 # A larger study is timed on some of its subjects, since even one repeat would take long.
 _MOST_SUBJECTS, _FEWEST_SUBJECTS, _MOST_VALUES = 1000, 200, 2**26
+# Such a study can spare the time for more columns, of which the first few cost the most.
+_PATIENCE_WITH_FEWER = 3
+_FIRST = CpmBlock(0, repeats=range(1), shuffles=range(1))
 
 
 def estimate(planner: Planner, grids: Mapping[Arm, list[CpmBlock]]) -> Estimate:
@@ -39,17 +42,17 @@ def estimate(planner: Planner, grids: Mapping[Arm, list[CpmBlock]]) -> Estimate:
 def rehearse(planner: Planner, rehearsal: Rehearsal) -> float:
     """Time part of one block of each sweep, and weigh the other blocks against it."""
     timed, seconds = _with_fewer_subjects(planner), 0.0
+    patience = 1 if timed is planner else _PATIENCE_WITH_FEWER
     sources = timed.connectomes.readable(lambda: rehearsal.folder)
     shuffles = results.shuffles_to_do(rehearsal.earlier, planner.options.permutations)
     for arm, plans in planner.arms.items():
         plan = timed.plans_reading(arm, sources)[0]
         # A sample's first block also reads and sorts its edges. It stands for the final model too.
-        firsts = [CpmBlock(place, range(1), range(1)) for place in range(len(plans))]
-        first = rehearsal.seconds(_once_through, plan, firsts[0], timed)
-        seconds += first * _weight(plans, *firsts) / _weight([plan], firsts[0])
+        first = rehearsal.seconds(_once_through, plan, timed)
+        seconds += first * sum(map(_weight_of_first, plans)) / _weight_of_first(plan)
         for work, grid in _sweeps(planner, arm, shuffles):
             if grid:
-                own, block = _block_seconds(rehearsal, work, plan, grid)
+                own, block = _block_seconds(rehearsal, work, plan, grid, patience)
                 seconds += own * _weight(plans, *grid) / _weight([plan], block)
     return seconds
 
@@ -70,10 +73,14 @@ def _with_fewer_subjects(planner: Planner) -> Planner:
     return planner
 
 
-def _once_through(plan: Plan, block: CpmBlock, planner: Planner) -> None:
-    finished = [(block, blocks.score_block([plan], block))]
+def _once_through(plan: Plan, planner: Planner) -> None:
+    finished = [(_FIRST, blocks.score_block([plan], _FIRST))]
     once = replace(plan, repeats=1)
-    results.cross_validation_groups(once, finished, block.shuffles, planner.phenotypes.ids)
+    results.cross_validation_groups(once, finished, _FIRST.shuffles, planner.phenotypes.ids)
+
+
+def _weight_of_first(plan: Plan) -> float:
+    return _weight([plan], _FIRST) + costs.seconds_to_read(plan)
 
 
 def _sweeps(
@@ -96,7 +103,7 @@ def _sweeps(
 
 
 def _block_seconds(
-    rehearsal: Rehearsal, work: Work[CpmBlock], plan: Plan, grid: list[CpmBlock]
+    rehearsal: Rehearsal, work: Work[CpmBlock], plan: Plan, grid: list[CpmBlock], patience: float
 ) -> tuple[float, CpmBlock]:
     """A block like the grid's, and its time. If it has shuffles, it has only one repeat."""
     block = replace(max(grid, key=lambda own: len(own.shuffles) or len(own.repeats)), sample=0)
@@ -106,7 +113,8 @@ def _block_seconds(
     def part(count: int) -> None:
         work([plan], replace(block, repeats=block.repeats[:count], shuffles=block.shuffles[:count]))
 
-    return rehearsal.extrapolated(part, max(len(block.repeats), len(block.shuffles))), block
+    amount = max(len(block.repeats), len(block.shuffles))
+    return rehearsal.extrapolated(part, amount, patience), block
 
 
 def _weight(plans: list[Plan], *grid: CpmBlock) -> float:

@@ -108,13 +108,16 @@ class Rehearsal(Run):
         work(*arguments)
         return self.now() - began
 
-    def extrapolated(self, work: Callable[[int], Any], amount: int) -> float:
-        """The time of ``work(amount)``, from smaller amounts, if each adds the same."""
+    def extrapolated(self, work: Callable[[int], Any], amount: int, patience: float = 1) -> float:
+        """The time of ``work(amount)``, from smaller amounts, if each adds the same.
+
+        The timing goes on for about ``patience`` times as long as usual.
+        """
         if not amount:
             return 0.0
         counts, times = [1], [self.seconds(work, 1)]
         # Until what grows with the amount stands out from what doesn't.
-        while counts[-1] < amount and times[-1] < max(_ENOUGH_SECONDS, 2 * times[0]):
+        while counts[-1] < amount and times[-1] < max(patience * _ENOUGH_SECONDS, 2 * times[0]):
             counts.append(min(4 * counts[-1], amount))
             times.append(self.seconds(work, counts[-1]))
         if counts[-1] == amount:
