@@ -21,7 +21,7 @@ _BLOCK_SECONDS, _SHORTEST_SECONDS = 5.0, 0.1
 _FEWEST_BLOCKS = 16
 # Each block of shuffles pays a repeat's own cost again, so its columns should cost this many
 # times as much. To be worth cutting once more, they need only the second ratio and some time.
-_COLUMNS_TO_OVERHEAD, _SPLIT_TO_OVERHEAD, _SPLIT_SECONDS = 10, 2, 0.2
+_COLUMNS_TO_OVERHEAD, _SPLIT_TO_OVERHEAD, _SPLIT_SECONDS = 20, 2, 0.2
 # A kernel's block begins with work that all of its repeats share.
 _REPEATS_TO_BEGINNING = 12
 # A block may pass the first size only to hold the columns that make a repeat's own cost worth
