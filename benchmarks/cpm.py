@@ -32,8 +32,9 @@ VARIANTS = {
     "binary": ({"outcomes": ["female", "large_brain", "older"]}, "binary"),
     "filled edges": ({"missing": "mean", "data": "gaps"}, "filled"),
     "edge tests and lesions": ({"edge_tests": True, "lesions": True}, None),
-    "tuned": ({"threshold": [0.01, 0.005], "tune": True, "repeats": 1}, "tuned"),
+    "tuned": ({"threshold": [0.01, 0.005], "tune": True}, "tuned"),
     "sparsity": ({"sparsity": 0.005, "repeats": 1, "permutations": 199}, None),
+    "kernel ridge": ({"model": "kernel_ridge", "repeats": 10}, None),
     "ridge": ({"model": "ridge", "repeats": 1, "permutations": 199}, None),
 }
 
@@ -106,9 +107,10 @@ def job_row(name, seconds, **others):
 @click.argument("names", nargs=-1, type=click.Choice(list(VARIANTS)))
 @click.option("--repeats", default=4)
 @click.option("--peer", help="A Python that has cccpm 0.7.1, to time it too.")
+@click.option("--column", default="hpcpm, in G", help="The table's column for this CPU.")
 @write_option
 @click.pass_obj
-def variants(folder, names, repeats, peer):
+def variants(folder, names, repeats, peer, column):
     """The cost of each outcome x permutation x fold, in G."""
     store = import_aomic(folder)
     for name in names or VARIANTS:
@@ -118,7 +120,7 @@ def variants(folder, names, repeats, peer):
             data = hpcpm.load(store).load()
             data["connectivity"].values[:10, :267] = np.nan  # ten people lack the first node
         cpu, _, fits, _ = timed(data, folder, **keywords)
-        row = {"Variant": name, "hpcpm, in G": in_g(cpu / fits)}
+        row = {"Variant": name, column: in_g(cpu / fits)}
         if peer and counterpart:
             script = Path(__file__).with_name("cpm_peer.py")
             found = subprocess.run([peer, script, counterpart], capture_output=True, check=True)

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 from hpcpm.compiling import kernel
-from hpcpm.connectome.screening.selection_codes import TILE, WORD
+from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_flags
 from hpcpm.connectome.screening.simd import (
     SUBJECT_LANES,
     add_rows,
@@ -55,12 +55,12 @@ class Strengths:
     def add(self, values: np.ndarray, selected: np.ndarray, first_fold: int = 0) -> None:
         """Add edges (edge, subject), as a Selector chose them for the folds from this one on."""
         counts = np.zeros_like(self._counts)
+        in_any_sum = np.zeros((len(selected), TILE // WORD), np.int64)
         most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD
         members = np.empty(most, np.uint16)  # few of its pages are ever touched
-        listed = _list_members(selected, counts[first_fold:], members)
+        _list_members(selected, counts[first_fold:], members, in_any_sum)
         self._counts += counts
-        rows, used = np.flatnonzero(counts), np.zeros(len(values), bool)
-        used[members[:listed]] = True
+        rows, used = np.flatnonzero(counts), as_flags(in_any_sum, len(values))
         strip = aligned_zeros((len(values), SUBJECT_LANES), np.float32)
         sums = self._sums.reshape(counts.size, -1)
         _add_members(
@@ -83,8 +83,10 @@ class Strengths:
 
 
 @kernel(reorder_sums=True)
-def _list_members(selected: np.ndarray, counts: np.ndarray, members: np.ndarray) -> int:
-    """Fill in the sums' ``counts`` (fold, column, level, sign) and edges, and give their total."""
+def _list_members(
+    selected: np.ndarray, counts: np.ndarray, members: np.ndarray, in_any_sum: np.ndarray
+) -> None:
+    """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
     tiles, folds, columns, levels, signs, _ = selected.shape
     listed = 0
     for fold, column, level, sign in np.ndindex(folds, columns, levels, signs):
@@ -93,12 +95,12 @@ def _list_members(selected: np.ndarray, counts: np.ndarray, members: np.ndarray)
             own = selected[tile, fold, column]
             for word in range(TILE // WORD):
                 bits = own[level, sign, word]
+                in_any_sum[tile, word] |= bits
                 if level + 1 < levels:
                     bits &= ~own[level + 1, sign, word]
                 origin = tile * TILE + word * WORD
                 listed = list_bits(bits, origin, _LIKELY_IN_A_WORD, members, listed)
         counts[fold, column, level, sign] = listed - first
-    return listed
 
 
 @kernel(reorder_sums=True)
