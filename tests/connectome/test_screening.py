@@ -119,6 +119,7 @@ def test_the_walk_decides_no_edge_wrongly_however_near_the_cutoff(
         {"threshold": [0.2, 0.05]},
         {"sparsity": 0.1},
         {"threshold": [0.2, 0.05], "tune": True},
+        {"sparsity": [0.1, 0.02], "tune": True, "confounds": "age", "missing": "mean"},
         {"threshold": 0.2, "confounds": "age + scanner", "missing": "mean"},
     ],
 )
