@@ -32,6 +32,7 @@ def test_the_demo(tmp_path):
     pages = {path.stem: Report(path) for path in folder.glob("results/*.html")}
     for name in ("demo-cpm", "demo-validation"):
         assert "did better than chance" in pages[name].answer
+    assert "in the discovery sample too" not in pages["demo-validation"].path.read_text("utf-8")
     assert "which is significantly higher" in pages["demo-statistic"].answer
     assert "group on eta" in pages["demo-reversal"].answer
     found = re.findall(r"(\S+) on (\w+) \(", pages["demo-twostep"].answer)
