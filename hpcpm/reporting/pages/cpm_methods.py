@@ -40,12 +40,19 @@ def cpm_methods(page: Page) -> Iterator[str]:
             f"The confounds ({in_words(options['confounds'])}) were removed from edges, strengths "
             "and outcomes within each fold, with weights from the training subjects alone."
         )
-    yield from say.covariates(page, options["confounds"])
+    yield say.adjusted_classes(page, options["confounds"])
+    # Curves that came before their baseline or control would read as part of the main model.
+    has_later_covariates = options["baseline"] or options["control"]
+    if not has_later_covariates:
+        yield from say.curves(page)
     yield from say.scores(page)
     yield from _averaging(page)
     yield _interval(page)
     yield from say.shuffles(page, options["confounds"], _null_folds(options))
-    yield from _comparisons(page)
+    yield from _baseline_and_controls(page)
+    if has_later_covariates:
+        yield from say.curves(page)
+    yield _comparisons(page)
     yield from _further(page)
 
 
@@ -129,8 +136,13 @@ def _interval(page: Page) -> str:
     ) + when(performance["pooled"].any(), f" For pooled scores it {pooled}.")
 
 
-def _further(page: Page) -> Iterator[str]:
+def _baseline_and_controls(page: Page) -> Iterator[str]:
     options = page.options
+    if terms := options["baseline"]:
+        yield (
+            f"As a baseline, we predicted by least squares from {in_words(terms)} alone, and then "
+            "added the whole model of the edges, fitted with those covariates removed."
+        )
     if options["control"]:
         sets = "; ".join(in_words(terms) for terms in options["control"].values())
         yield (
@@ -142,6 +154,10 @@ def _further(page: Page) -> Iterator[str]:
                 "Each set had its own shuffles, which kept the outcome's relation to its "
                 "covariates and exchanged only subjects who were alike in them."
             )
+
+
+def _further(page: Page) -> Iterator[str]:
+    options = page.options
     if options["lesions"]:
         yield "We also scored the models without the edges that touch each canonical network."
     if options["edge_tests"] and options["permutations"]:
@@ -162,15 +178,11 @@ def _further(page: Page) -> Iterator[str]:
         )
 
 
-def _comparisons(page: Page) -> Iterator[str]:
-    if terms := page.options["baseline"]:
-        yield (
-            f"As a baseline, we predicted by least squares from {in_words(terms)} alone, and then "
-            "added the whole model of the edges, fitted with those covariates removed."
-        )
-    if "comparisons" in page.tables:
-        yield (
-            "All models shared their folds and any shuffles. Two were compared by the conservative "
-            f"Z test {page.cite('interval')}, with the variance of their difference taken from "
-            f"{HALVINGS} random halvings of the sample. Its p is two-sided and uncorrected."
-        )
+def _comparisons(page: Page) -> str:
+    if "comparisons" not in page.tables:
+        return ""
+    return (
+        "All models shared their folds and any shuffles. Pairs of them were compared by the "
+        f"conservative Z test {page.cite('interval')}, with the variance of their difference taken "
+        f"from {HALVINGS} random halvings of the sample. Its p is two-sided and uncorrected."
+    )

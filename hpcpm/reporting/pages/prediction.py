@@ -113,7 +113,10 @@ def prediction_section(
             "given, unless only another showed an effect. hpcpm.figures draws any other."
         )
     if len(arms_in(page.tables)) > 1:
-        page.note("Each outcome is drawn for its model above. hpcpm.figures draws any other.")
+        page.note(
+            "Each outcome is drawn for the model that the result above names. hpcpm.figures draws "
+            "any other."
+        )
     if len(names) > MOST_OUTCOMES:
         page.note("Only the first outcomes are drawn. hpcpm.figures draws any other.")
     levels = {name: own.row[column] for name, own in findings.items() if pd.notna(own.row[column])}

@@ -154,14 +154,18 @@ def groups_taken(page: Page) -> dict[str, str]:
     return taken
 
 
-def covariates(page: Page, confounds: list[str]) -> Iterator[str]:
-    about = page.result["scores"].attrs
-    if confounds and about["classes"]:
-        yield "A binary outcome kept its classes, and was scored against the adjusted predictions."
-    curves = about.get("curves", [])
-    if splines := [f"{name} ({df} degrees of freedom)" for name, _, df in curves if df]:
-        yield f"As covariates, we used natural cubic splines of {in_words(splines)}."
-    if categories := [name for name, _, df in curves if not df]:
+def adjusted_classes(page: Page, confounds: list[str]) -> str:
+    return when(
+        confounds and page.result["scores"].attrs["classes"],
+        "A binary outcome kept its classes, and was scored against the adjusted predictions.",
+    )
+
+
+def curves(page: Page) -> Iterator[str]:
+    taken = page.result["scores"].attrs.get("curves", [])
+    if splines := [f"{name} ({df} degrees of freedom)" for name, _, df in taken if df]:
+        yield f"Among these covariates, we used natural cubic splines of {in_words(splines)}."
+    if categories := [name for name, _, df in taken if not df]:
         yield f"The values of {in_words(categories)} were taken as categories."
 
 

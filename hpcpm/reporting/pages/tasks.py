@@ -36,7 +36,10 @@ def played(page: Page) -> str:
 def _agents(page: Page) -> str:
     # Before a fit said what was played, it was always the standard two-step task.
     about = page.result.attrs.get("environment", {"description": "the standard two-step task"})
-    return f"Agents with each session's parameters played {about['description']}."
+    return (
+        "As a check, simulated players (agents) with each session's fitted parameters played "
+        f"{about['description']}."
+    )
 
 
 def checks_sentence(page: Page) -> str:

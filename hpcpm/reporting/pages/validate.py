@@ -70,7 +70,8 @@ def _methods(page: Page) -> Iterator[str]:
         )
     if confounds := scoring_confounds(page):
         yield f"We removed {in_words(confounds)} from both predicted and observed values."
-        yield from say.covariates(page, confounds)
+        yield say.adjusted_classes(page, confounds)
+        yield from say.curves(page)
     yield from say.shuffles(page, confounds)
 
 

@@ -60,7 +60,10 @@ def test_the_page_names_the_best_model_and_what_it_adds_to_the_baseline(folder):
         in report.answer
     )
     assert {"baseline", "comparisons", "top_nodes"} <= {table[0] for table in report.tables}
-    assert "task <b>" not in (folder / "a.html").read_text("utf-8")
+    page = (folder / "a.html").read_text("utf-8")
+    assert "task <b>" not in page
+    # Any earlier, the baseline's curve would read as an adjustment of the main model.
+    assert page.index("As a baseline") < page.index("splines of age")
     (step,) = tomllib.loads((folder / "a-files/job.toml").read_text())["steps"]
     assert list(step["data"]) == ["rest", "task <b>"] and step["model"] == [
         "kernel_ridge",
