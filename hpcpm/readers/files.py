@@ -94,12 +94,14 @@ def without(files: Iterable[Path], *tables: Path) -> list[Path]:
     return [file for file in files if file.name not in names or absolute(file) not in places]
 
 
-def file_stamps(files: Iterable[Path]) -> Stamps:
+def file_stamps(files: Iterable[Path | str]) -> Stamps:
     """What changes whenever one of the files does."""
     stamps = {}
     for file in files:
-        with reading(file):
-            status = file.stat()
+        try:
+            status = os.stat(file)  # noqa: PTH116 (to make a Path takes longer than this)
+        except OSError as error:
+            raise InputError(f"Can't read {file}: {error.strerror}.") from error
         stamps[str(file)] = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return stamps
 
@@ -110,7 +112,7 @@ def unchanged(stamps: Stamps) -> Iterator[None]:
     try:
         yield
     finally:
-        now = file_stamps(map(Path, stamps))
+        now = file_stamps(stamps)
         if changed := [file for file in stamps if now[file] != stamps[file]]:
             raise InputError(
                 f"{listing(changed, 3)} changed during the import, which could have mixed old "

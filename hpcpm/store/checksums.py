@@ -4,13 +4,14 @@ Each chunk ends in its CRC-32C, and the store's root lists every file with its c
 Zarr alone would read a missing chunk as a fill value, and accept one from another place.
 """
 
+import asyncio
 import errno
 import json
 import math
 import os
 import re
 import uuid
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +21,10 @@ import google_crc32c
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
+from zarr.buffer import default_buffer_prototype
 from zarr.codecs import Crc32cCodec
 from zarr.storage import LocalStore
 
@@ -39,6 +42,8 @@ COMPRESSORS = (Crc32cCodec(),)
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 2**24
 _FLUSHES_AT_ONCE = 8
+# How xarray says that NaN is a gap: its bytes, in base 64.
+_NAN_IS_MISSING = {"_FillValue": "AAAAAAAA+H8="}
 _OF_ZARR = re.compile(rf"{METADATA}|c|\d+")
 _PLAIN_NAME = re.compile(r"(?!c$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 
@@ -67,12 +72,16 @@ class CheckedStore(LocalStore):
     ) -> Buffer | None:
         if key not in self.checksums:
             return await super().get(key, prototype) if key == METADATA else None
+        path = self.root / key
         try:
-            file = await super().get(key, prototype)
+            # Only edges are large enough to be worth the handing over to a thread.
+            is_large = key.startswith("connectivity/c/")
+            read = await asyncio.to_thread(path.read_bytes) if is_large else path.read_bytes()
+        except FileNotFoundError as error:
+            raise damage(self.root, key, "is missing") from error
         except OSError as error:
-            raise InputError(f"Can't read {self.root / key}: {error.strerror}.") from error
-        if file is None:
-            raise damage(self.root, key, "is missing") from not_found(self.root / key)
+            raise InputError(f"Can't read {path}: {error.strerror}.") from error
+        file = (prototype or default_buffer_prototype()).buffer.from_bytes(read)
         content = file.as_numpy_array()
         if key.endswith(METADATA):
             is_whole = checksum_of(content).hex() == self.checksums[key]
@@ -127,23 +136,41 @@ def write_group(
     dataset: xr.Dataset, folder: Path, group: str | None = None, taken: Iterable[str] = ()
 ) -> dict[Any, str]:
     """Add a Dataset to an unsealed store. Gives each variable's folder, none of them taken."""
-    folders = _folder_names(dataset, taken)
-    arrays = {
-        folders[name]: xr.Variable(
-            variable.dims,
-            _storable(variable.values),
-            variable.attrs,
-            encoding={"chunks": _chunk_shape(variable), "compressors": COMPRESSORS},
-        )
-        for name, variable in dataset.variables.items()
-    }
+    folders, folder = _folder_names(dataset, taken), folder / (group or "").lstrip("/")
     attributes = dataset.attrs | {NAMES: [[place, name] for name, place in folders.items()]}
-    stored = xr.Dataset(arrays, attrs=attributes)
-    stored = stored.set_coords([folders[name] for name in dataset.coords])
-    stored.to_zarr(
-        folder, group=group, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True
-    )
+    if labels := [folders[name] for name in dataset.coords if name not in dataset.dims]:
+        attributes["coordinates"] = " ".join(labels)
+    write_node(folder, zarr.create_group, attributes)
+    for name, variable in dataset.variables.items():
+        values = _storable(variable.values)
+        is_float = values.dtype.kind == "f"
+        write_node(
+            folder / folders[name],
+            zarr.create_array,
+            variable.attrs | (_NAN_IS_MISSING if is_float else {}),
+            data=values,
+            chunks=_chunk_shape(variable),
+            fill_value=np.nan if is_float else None,
+            dimension_names=variable.dims,
+            compressors=COMPRESSORS,
+            config={"write_empty_chunks": True},
+        )
     return folders
+
+
+def write_node(
+    folder: Path, create: Callable[..., Any], attributes: Mapping[Any, Any], **options: Any
+) -> None:
+    """Have Zarr make a group or an array in memory, and write its files.
+
+    xarray's writer takes twice as long: it waits for Zarr's threads at every look at the disk.
+    """
+    files: dict[str, Buffer] = {}
+    plain = json.loads(json.dumps(attributes, default=lambda array: array.tolist()))
+    create(store=files, attributes=plain, zarr_format=3, **options)
+    for key, content in files.items():
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        (folder / key).write_bytes(content.as_numpy_array().data)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:
