@@ -10,9 +10,10 @@ import xarray as xr
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from hpcpm.decision.compiler.evaluation import to_natural
-from hpcpm.decision.compiler.games import PLAYED, Game, causes_in, trace_task
+from hpcpm.decision.compiler.games import Game
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.rules import check_record
+from hpcpm.decision.compiler.task_trial import PLAYED, causes_in, trace_task
 from hpcpm.decision.hierarchy.population import Population
 from hpcpm.decision.sessions import Sessions
 from hpcpm.decision.tasks import DEFAULT_TASK, TASKS, task_named

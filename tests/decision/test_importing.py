@@ -1,5 +1,8 @@
 """Codings and awkward cases in a long table of trials."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -222,3 +225,8 @@ def test_a_log_that_is_rewritten_while_it_is_read_is_refused(tmp_path, monkeypat
     monkeypatch.setattr(logs, "read_table", read_then_rewrite)
     with pytest.raises(hpcpm.InputError, match="changed during the import"):
         hpcpm.import_trials(log)
+
+
+def test_importing_trials_does_not_wait_for_numba():
+    code = "import sys, hpcpm; hpcpm.import_trials; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

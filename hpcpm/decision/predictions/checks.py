@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from hpcpm.decision.compiler.games import PLAYED
 from hpcpm.decision.compiler.model import TracedModel
+from hpcpm.decision.compiler.task_trial import PLAYED
 from hpcpm.decision.hierarchy.population import spans
 from hpcpm.decision.sessions import Sessions
 from hpcpm.decision.tasks.environment import TRIALS_AT_ONCE, Environment, UnplayableError

@@ -1,4 +1,8 @@
-"""The table of decision tasks."""
+"""The table of decision tasks.
+
+``import_trials`` reads it, and numba is slow to load. So the modules that need numba (``games``,
+``walks`` and ``hidden_chances``) are imported only within the functions that play a task.
+"""
 
 from dataclasses import replace
 

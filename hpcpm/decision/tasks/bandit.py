@@ -45,13 +45,13 @@ _FOUR = {
 def _schedule(
     arms: int, outcomes: Sequence[str], drift: float, bounds: Sequence[float], batch: Batch
 ) -> Columns:
+    from hpcpm.decision.tasks.walks import walks
+
     (low, high), shape = bounds, (*batch.shape, arms)
     inputs: dict[str, np.ndarray] = {}
     for name in outcomes:
-        walks = chances.walks(
-            batch.random, lambda draws: low + (high - low) * draws, shape, drift, bounds
-        )
-        inputs |= chances.odds(name, walks, *_PAYS[name])
+        each = walks(batch.random, lambda draws: low + (high - low) * draws, shape, drift, bounds)
+        inputs |= chances.odds(name, each, *_PAYS[name])
     return inputs
 
 

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hpcpm.decision.compiler.games import PLAYED, Game
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.rules import Rule
+from hpcpm.decision.compiler.task_trial import PLAYED
 from hpcpm.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from hpcpm.decision.compiler.games import Game
 
 #: A simulation holds several draws for each trial, so a large study is played in parts.
 TRIALS_AT_ONCE = 200_000
@@ -52,8 +55,10 @@ class Environment(NamedTuple):
     #: If it is a built-in task's standard form, its options. They give the schedule again.
     options: Mapping[str, Any] | None = None
 
-    def game(self, model: TracedModel) -> Game:
+    def game(self, model: TracedModel) -> "Game":
         """Refuses a model that reads anything which would not come from the task."""
+        from hpcpm.decision.compiler.games import Game
+
         game = Game.of(model, self.rule)
         one_trial = Batch(np.random.default_rng(0), np.zeros(1, bool), 1)
         drawn = self.schedule(one_trial) if self.schedule else {}
@@ -74,7 +79,7 @@ class Environment(NamedTuple):
 
     def play(
         self,
-        game: Game,
+        game: "Game",
         natural: np.ndarray,
         sessions: np.ndarray,
         is_second: np.ndarray,

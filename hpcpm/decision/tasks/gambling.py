@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcpm.decision.compiler.games import trace_task
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.rules import Rule
+from hpcpm.decision.compiler.task_trial import trace_task
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks.bandit import net_outcome, win_stay_lose_shift
 from hpcpm.decision.tasks.environment import Batch, Columns, Environment, UnplayableError

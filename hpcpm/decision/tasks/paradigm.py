@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hpcpm.decision.compiler.games import trace_task
 from hpcpm.decision.compiler.model import Scale, TracedModel
+from hpcpm.decision.compiler.task_trial import trace_task
 from hpcpm.decision.tasks import codings
 from hpcpm.decision.tasks.environment import Columns, Environment, UnplayableError
 from hpcpm.readers.tabular.values import name_key

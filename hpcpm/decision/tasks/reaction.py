@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcpm.decision.compiler.games import trace_task
 from hpcpm.decision.compiler.model import TracedModel
+from hpcpm.decision.compiler.task_trial import trace_task
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks.environment import Columns, Environment
 from hpcpm.decision.tasks.paradigm import Measures, Paradigm, typical

@@ -7,17 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hpcpm.decision.compiler.games import trace_task
 from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.rules import Rule
+from hpcpm.decision.compiler.task_trial import trace_task
 from hpcpm.decision.tasks import chances
 from hpcpm.decision.tasks.environment import Batch, Columns, Environment
-from hpcpm.decision.tasks.hidden_chances import (
-    Outcomes,
-    drawn_chances,
-    in_words,
-    likely_ways,
-)
 from hpcpm.decision.tasks.paradigm import Paradigm
 from hpcpm.decision.tasks.twostep.trials import COMMON_CHANCE, complete
 
@@ -40,6 +34,8 @@ def reward_chances(
 
     The outer two options start as the better ones, or the inner two where ``mirrored``.
     """
+    from hpcpm.decision.tasks.walks import walks
+
     is_good = np.array([True, False, False, True]) != mirrored[:, None]
     stretch = (bounds[1] - bounds[0]) / (BOUNDS[1] - BOUNDS[0])
 
@@ -47,7 +43,7 @@ def reward_chances(
         usual = np.where(is_good, _GOOD_START, _POOR_START) + _START_RANGE * draws
         return usual * stretch + (bounds[0] - BOUNDS[0] * stretch)
 
-    return chances.walks(random, starts, (len(mirrored), trials, _OPTIONS), drift, bounds)
+    return walks(random, starts, (len(mirrored), trials, _OPTIONS), drift, bounds)
 
 
 @functools.cache
@@ -96,6 +92,8 @@ def inferred(
     _: Paradigm, models: Sequence[TracedModel], events: Columns, random: np.random.Generator
 ) -> Environment:
     """The standard task, unless the transitions or the rewards show that it was another."""
+    from hpcpm.decision.tasks.hidden_chances import Outcomes, drawn_chances, in_words, likely_ways
+
     common = (events["choice1"] == events["state"])[events["state"] >= 0]
     error = math.sqrt(COMMON_CHANCE * (1 - COMMON_CHANCE) / len(common))
     is_other = abs(common.mean() - COMMON_CHANCE) > _CLEARLY_OTHER * error
