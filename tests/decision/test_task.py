@@ -305,3 +305,29 @@ def test_describe_and_exclusions_work_for_any_task(tmp_path):
     assert "key_repeated" in report_of(hpcpm.describe(own), tmp_path)
     with pytest.raises(hpcpm.InputError, match="has rewards"):
         fitted(own, LEARNER, exclude="paper")
+
+
+@pytest.mark.parametrize("model", ["gng_m1", "pst_gainloss_Q"])
+def test_a_built_in_tasks_chances_follow_the_inputs_that_are_given(model):
+    if model == "gng_m1":
+        task = hpcpm.Task("gng", inputs={"cue": [1, 3]}, chance=1)
+        trials = hpcpm.simulate_trials(4, 40, model=model, task=task)
+        expected = trials.keyPressed - (trials.cue == 3)  # go to win, and go to avoid a loss
+        np.testing.assert_array_equal(trials.outcome, expected)
+    else:
+        task = hpcpm.Task("pst", inputs={"type": [12]})
+        trials = hpcpm.simulate_trials(20, 100, model=model, task=task)
+        assert trials.reward.values[trials.choice == 1].mean() == pytest.approx(0.8, abs=0.03)
+        with pytest.raises(hpcpm.InputError, match="'type' holds 13"):
+            hpcpm.simulate_trials(4, model=model, task=hpcpm.Task("pst", inputs={"type": [13]}))
+
+
+@pytest.mark.parametrize("points", [-1, 0.5, 200])
+def test_two_step_trials_hold_no_reward_but_0_or_1(points):
+    def rule(world, trial):
+        trial.give("state", trial.choice1)
+        trial.give("reward", trial.points)
+
+    task = hpcpm.Task("points", rule, inputs={"points": [1, points]})
+    with pytest.raises(hpcpm.InputError, match=f"reward is {points}, and in its task that is 0 or"):
+        hpcpm.simulate_trials(4, 10, task=task)

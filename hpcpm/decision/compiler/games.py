@@ -152,8 +152,19 @@ class Game:
             if fault := checks.first_fault(lambda: self._build()[1], demanded):
                 raise InputError(f"{self.model.name} can't play this task: {fault.text}.")
             for (name, whole), values in zip(outputs.items(), given, strict=True):
-                is_unknown = ~np.isfinite(values)
-                if is_unknown.any() and rows[..., -1].reshape(values.shape)[is_unknown].any():
-                    raise InputError(f"When {self.model.name} plays, {name} has no number.")
+                self._refuse_unfit(name, values, rows[..., -1])
                 whole[first * replays : (first + step) * replays] = values
         return outputs
+
+    def _refuse_unfit(self, name: str, values: np.ndarray, played: np.ndarray) -> None:
+        """Refuse an output that the model's trials could not hold."""
+        is_binary = name in self.model.layout.events
+        is_unfit = (values != 0) & (values != 1) if is_binary else ~np.isfinite(values)
+        if is_unfit.any() and (unfit := values[is_unfit & (played.reshape(values.shape) > 0)]).size:
+            fault = "has no number."
+            if np.isfinite(unfit[0]):
+                fault = (
+                    f"is {unfit[0]:g}, and in its task that is 0 or 1. For other values, write "
+                    "the model with trial.choose."
+                )
+            raise InputError(f"When {self.model.name} plays, {name} {fault}")

@@ -1,7 +1,7 @@
 """An environment is a task as it is played: its rule, and where that rule's inputs come from."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     random: np.random.Generator
     is_second: np.ndarray  # (session,): whether it is in a second condition
     trials: int
+    #: The inputs that are known already, each (session, trial).
+    given: Columns = {}  # noqa: RUF012
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -35,6 +37,18 @@ class Batch(NamedTuple):
         """(session, trial): each of some kinds of trial once, in a new order, over and over."""
         rounds = self.random.random((len(self.is_second), math.ceil(self.trials / kinds), kinds))
         return rounds.argsort(axis=2).reshape(len(rounds), -1)[:, : self.trials]
+
+    def kinds(self, name: str, labels: Sequence[int]) -> np.ndarray:
+        """(session, trial): the place of each trial's label, as it is given or else shuffled."""
+        if name not in self.given:
+            return self.shuffled(len(labels))
+        is_label = self.given[name][..., None] == np.asarray(labels)
+        if (is_other := ~is_label.any(axis=2) & self.given[PLAYED]).any():
+            raise InputError(
+                f"The input {name!r} holds {self.given[name][is_other][0]:g}, but this task has "
+                f"chances only for {listing(labels)}. For others, give a Task with a rule."
+            )
+        return is_label.argmax(axis=2)
 
 
 class UnplayableError(InputError):
@@ -98,10 +112,11 @@ class Environment(NamedTuple):
         natural = natural.reshape(len(sessions), -1, natural.shape[-1])
         uniforms = random.random((*natural.shape[:2], trials, game.draws))
         inputs: dict[str, Any] = {"number": np.arange(1.0, trials + 1), PLAYED: np.True_}
-        inputs |= self.schedule(Batch(random, is_second, trials)) if self.schedule else {}
         for name, rows in self.replayed.items():
             own = rows[sessions % len(rows)] if len(rows) > 1 else rows
             is_whole = own.shape[1] in (1, trials)
             inputs[name] = own if is_whole else own[:, np.arange(trials) % own.shape[1]]
-        whole = {name: np.broadcast_to(values, shape) for name, values in inputs.items()}
+        given = {name: np.broadcast_to(values, shape) for name, values in inputs.items()}
+        drawn = self.schedule(Batch(random, is_second, trials, given)) if self.schedule else {}
+        whole = {name: np.broadcast_to(values, shape) for name, values in drawn.items()} | given
         return game.play(natural, uniforms, whole), whole

@@ -37,7 +37,7 @@ def _m4(p: Any, q: Any, trial: Trial) -> None:
 
 
 def _schedule(chance: float, batch: Batch) -> Columns:
-    cue = batch.shuffled(len(_CUES))
+    cue = batch.kinds("cue", range(1, len(_CUES) + 1))
     each = np.where(cue[..., None] % 2 != np.arange(2), chance, 1 - chance)
     return {"cue": cue + 1.0, **chances.odds("outcome", each, -(cue // 2), 1 - cue // 2)}
 

@@ -34,7 +34,7 @@ def _learning_diffusion(p: Any, q: Any, trial: Trial) -> None:
 
 
 def _schedule(task: Paradigm, labels: Sequence[int], better: int, batch: Batch) -> Columns:
-    pair = batch.shuffled(len(_PAIRS))
+    pair = batch.kinds(task.inputs[0], labels)
     chance = np.take(_CHANCES, pair)[..., None]
     each = np.where(np.arange(2) == better, chance, 1 - chance)
     return {task.inputs[0]: np.take(labels, pair), **chances.odds(task.outcomes[0], each)}

@@ -70,7 +70,8 @@ def _inputs(transition: float, each: np.ndarray) -> Columns:
 
 
 def _schedule(transition: float, drift: float, bounds: Sequence[float], batch: Batch) -> Columns:
-    return _inputs(transition, reward_chances(*batch, drift, bounds))
+    each = reward_chances(batch.random, batch.is_second, batch.trials, drift, bounds)
+    return _inputs(transition, each)
 
 
 def standard(
