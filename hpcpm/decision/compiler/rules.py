@@ -4,15 +4,18 @@ A model's rule and a task's both change some values on each trial, and share all
 """
 
 import itertools
+import linecache
+import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from hpcpm.decision.compiler.graph import OPERATIONS, Graph
-from hpcpm.decision.compiler.scipy_names import OURS, Redirection
+from hpcpm.decision.compiler.scipy_names import LIBRARIES, OURS, Redirection
 from hpcpm.decision.compiler.tracing import NOT_A_VALUE, Symbol, unknown_function
 from hpcpm.errors import InputError, suggest
 
@@ -108,34 +111,53 @@ def run(graph: Graph, rule: Callable[..., Any], *stand_ins: Any) -> None:
     try:
         Redirection(as_traced)(rule)(*stand_ins)
     except (InputError, AttributeError, IndexError, TypeError, ValueError) as error:
-        if (refusal := _explained(error)) is None:
+        if (cause := _cause_of(error)) is None:
             raise
-        raise refusal from error
+        raise InputError(f"{cause}{_place_of(error)}") from error
 
 
-def _explained(error: Exception) -> InputError | None:
+def _cause_of(error: Exception) -> str | None:
     """What a user did, where NumPy or SciPy met a stand-in and can only say that they failed."""
     frames, text = [frame for frame, _ in traceback.walk_tb(error.__traceback__)], str(error)
     for frame in frames:
         name, module = frame.f_code.co_name, frame.f_globals.get("__name__", "")
         if module.startswith("scipy.") and name in OURS:
-            return InputError(
+            return (
                 f"A rule can call SciPy's {name} itself, or from a function that it calls by "
                 "name, but not through an object or a list. Move the call to such a function."
             )
         if module.startswith("scipy.stats"):
-            return unknown_function(f"scipy.stats' {name}")
+            return str(unknown_function(f"scipy.stats' {name}"))
+    if isinstance(error, InputError):
+        return text
     if isinstance(error, AttributeError) and isinstance(error.obj, Symbol):
-        return unknown_function(f".{error.name}")
-    if "loop of ufunc" in text or "setting an array element" in text:
-        return InputError("In a rule, make a table from numbers with numpy.stack.")
+        return str(unknown_function(f".{error.name}"))
+    if "loop of ufunc" in text or ("setting an array element" in text and "shape" not in text):
+        return "In a rule, make a table from numbers with numpy.stack."
     if isinstance(error, IndexError):
         if "only integers" in text or "arrays used as indices" in text:
-            return InputError(NOT_A_VALUE)  # NumPy has swallowed this refusal
-        return InputError(f"An index in the rule doesn't fit its table: {text}.")
+            return NOT_A_VALUE  # NumPy has swallowed this refusal
+        return f"An index in the rule doesn't fit its table: {text}."
+    if isinstance(error, ValueError) and re.search("shape|dimension", text):
+        shapes = re.findall(r"\([\d, ]*\)", text)
+        detail = " and ".join(shapes) if len(shapes) == 2 else text.rstrip(".")
+        return f"The shapes of the rule's tables don't fit together: {detail}."
     if isinstance(error, TypeError) and len(frames) == 1:
-        return InputError(f"A model's rule takes (p, q, trial), a task's (world, trial): {text}.")
+        return f"A model's rule takes (p, q, trial), a task's (world, trial): {text}."
+    if isinstance(error, TypeError) and "Symbol" in text:
+        return f"A rule's tables take only some of NumPy's options: {text.replace('Symbol.', '')}."
     return None
+
+
+def _place_of(error: Exception) -> str:
+    """A sentence on the last line of the user's own code that ran, if any did."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES:
+            code = frame.f_code
+            source = linecache.getline(code.co_filename, line).strip()
+            where = f" That is in {code.co_name}, at line {line} of {Path(code.co_filename).name}"
+            return f"{where}: {source}" if source else f"{where}."
+    return ""
 
 
 def kept_steps(graph: Graph, *groups: Iterable[int]) -> tuple[list[list[Any]], dict[int, int]]:

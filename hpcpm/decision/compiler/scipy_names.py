@@ -15,8 +15,8 @@ from typing import Any
 from hpcpm.decision.compiler.functions import log_softmax, logsumexp, softmax
 
 OURS: dict[str, Any] = {each.__name__: each for each in (logsumexp, log_softmax, softmax)}
-# Their functions run as they are.
-_LIBRARIES = {"numpy", "scipy", "pandas", "hpcpm", *sys.stdlib_module_names} - {"__main__"}
+#: Their functions run as they are.
+LIBRARIES = {"numpy", "scipy", "pandas", "hpcpm", *sys.stdlib_module_names} - {"__main__"}
 
 
 class Redirection:
@@ -29,9 +29,7 @@ class Redirection:
     def __call__(self, thing: Any) -> Any:
         if isinstance(thing, ModuleType):
             package = thing.__name__.partition(".")[0]
-            return (
-                _Module(thing, self) if package == "scipy" or package not in _LIBRARIES else thing
-            )
+            return _Module(thing, self) if package == "scipy" or package not in LIBRARIES else thing
         if isinstance(thing, partial):
             return partial(self(thing.func), *map(self, thing.args), **self._each(thing.keywords))
         if isinstance(thing, MethodType):
@@ -41,7 +39,7 @@ class Redirection:
         package = str(thing.__module__).partition(".")[0]
         if package == "scipy" and thing.__name__ in OURS:
             return partial(self._either, OURS[thing.__name__], thing)
-        return thing if package in _LIBRARIES else self._copies.get(thing) or self._copy(thing)
+        return thing if package in LIBRARIES else self._copies.get(thing) or self._copy(thing)
 
     def _either(self, ours: Any, theirs: Any, *arguments: Any, **keywords: Any) -> Any:
         given = inspect.signature(theirs).bind(*arguments, **keywords).arguments

@@ -14,6 +14,14 @@ from hpcpm.decision.compiler.functions import expit, gammaln
 from hpcpm.decision.compiler.graph import OPERATIONS, Graph
 from hpcpm.errors import InputError
 
+
+def _matmul(left: Any, right: Any) -> Any:
+    np.matmul(left.steps, right.steps)  # refuses shapes that the product below would broadcast
+    if right.steps.ndim == 1:
+        return (left * right).sum(-1)
+    return (left[..., None] * (right[..., None, :, :] if left.steps.ndim > 1 else right)).sum(-2)
+
+
 # NumPy's other functions, in terms of the graph's operations.
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "greater": lambda left, right: np.less(right, left),
@@ -24,9 +32,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "positive": lambda value: value + 0,
     "absolute": lambda value: np.where(value < 0, -value, value),
     "sign": lambda value: (value > 0) - (value < 0),
-    "matmul": lambda left, right: (
-        (left * right).sum(-1) if right.steps.ndim == 1 else (left[..., None] * right).sum(-2)
-    ),
+    "matmul": _matmul,
     "square": lambda value: value * value,
     "isnan": lambda value: value != value,
     "log1p": lambda value: np.log(1 + value),
@@ -160,7 +166,7 @@ class Symbol(NDArrayOperatorsMixin):
         if function is np.dot:
             return self.of(self.graph, arguments[0]).dot(arguments[1])
         if function is np.outer:
-            left, right = (self.of(self.graph, argument) for argument in arguments)
+            left, right = (self.of(self.graph, argument).flatten() for argument in arguments)
             return left[:, None] * right
         if function in _METHODS:
             return getattr(self, function.__name__)(*arguments[1:], **keywords)

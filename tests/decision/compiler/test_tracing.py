@@ -225,3 +225,28 @@ def test_logic_on_a_column_needs_it_to_be_0_or_1(trials):
     np.testing.assert_allclose(ours, expected, 1e-10)
     with pytest.raises(hpcpm.InputError, match="cue, which isn't always 0 or 1"):
         hpcpm.loglik(trials.assign(cue=2 * trials.reward), model, NATURAL)
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("q.first = q.first + np.ones(3)", r"don't fit together: \(2,\) and \(3,\)"),
+        ("q.first[:] = q.second.flatten()", r"don't fit together: \(4,\) and \(2,\)"),
+        ("q.level = np.stack([q.first, q.level]).sum()", "don't fit together"),
+        ("q.level = (q.first + [q.seen, q.level]).sum()", "don't fit together"),
+        ("q.level = q.first @ q.seen[:1]", "don't fit together"),
+        ("q.level = q.first.std(ddof=1)", "only some of NumPy's options.*ddof"),
+        ("q.level = max(q.first[0], 0)", "Python's max"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_the_rules_line(lines, cause):
+    with pytest.raises(hpcpm.InputError, match=f"{cause}.* in rule, at line 5 "):
+        model_of(rule_of(lines))
+
+
+def test_products_of_larger_tables_are_numpys(trials):
+    assert_as_numpy(
+        trials,
+        "both = np.stack([q.second, q.second * q.first])",
+        "q.second = (both @ both)[0] / 4 + np.outer(q.second, q.seen)[1:3] * trial.reward / 4",
+    )
