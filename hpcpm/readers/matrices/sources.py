@@ -257,7 +257,7 @@ def _refuse_shuffled_edges(label: str, names: list[str]) -> None:
     """Sorted as text, e10 comes before e2, and then every edge lies between the wrong nodes."""
     stem = names[0].rstrip("0123456789") if names else ""
     numbers = [name.removeprefix(stem) for name in names]
-    if stem and all(map(str.isdecimal, numbers)):
+    if names and all(map(str.isdecimal, numbers)):
         places = np.array(numbers, float)
         if (is_back := np.diff(places) < 0).any() and np.ptp(places) == len(places) - 1:
             at = is_back.argmax()

@@ -80,3 +80,13 @@ def test_real_vectors_keep_their_nodes(layer, real_data):
     folder = real_data / "multilayer"
     dataset = hpcpm.import_connectomes(folder / f"{layer}.npy", edge_order="upper", measure="other")
     assert dataset.sizes["node"] == 76
+
+
+@pytest.mark.parametrize("stem", ["edge_", ""])
+def test_edges_whose_numbers_were_sorted_as_text_are_refused(stem, tmp_path):
+    table = pd.DataFrame(Z[:, *UPPER]).add_prefix(stem)
+    table[sorted(table)].to_csv(path := tmp_path / "edges.csv", index=False)
+    with pytest.raises(InputError, match=f"'{stem}19' comes before '{stem}2'"):
+        edges(path, measure="z", edge_order="upper")
+    table.to_csv(path, index=False)
+    np.testing.assert_allclose(edges(path, measure="z", edge_order="upper"), table, atol=1e-6)
