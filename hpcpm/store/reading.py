@@ -126,7 +126,13 @@ def load(path: StorePath) -> xr.Dataset | xr.DataTree:
 def _open_group(store: Any, group: str | None) -> xr.Dataset:
     """A group's variables under their own names, and in the order in which they were written."""
     stored = xr.open_dataset(
-        store, group=group, engine="zarr", consolidated=False, zarr_format=3, cache=False
+        store,
+        group=group,
+        engine="zarr",
+        consolidated=False,
+        zarr_format=3,
+        cache=False,
+        create_default_indexes=False,  # the Dataset below makes them
     )
     names = dict(stored.attrs.pop(NAMES))
     variables = {}

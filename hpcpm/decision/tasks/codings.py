@@ -45,11 +45,12 @@ class CodedColumn:
 
     @classmethod
     def read(cls, table: Table, role: str, name: str) -> "CodedColumn":
-        numbers, is_text = table.numbers(name)
-        cells = numbers.astype(object)
-        cells[is_text] = list(map(functools.cache(level_key), table.text(name)[is_text]))
+        cells, is_text = table.numbers(name)
+        if is_text.any():
+            cells = cells.astype(object)
+            cells[is_text] = list(map(functools.cache(level_key), table.text(name)[is_text]))
         places, values = pd.factorize(cells)
-        return cls(role, name, table, places, list(values))
+        return cls(role, name, table, places, values.tolist())
 
     def rows(self, value: Level) -> np.ndarray:
         return self.places == self.values.index(value)
