@@ -67,6 +67,9 @@ class CodedColumn:
     def named(self, codes: Sequence[Level], usual: Sequence[Level] = ()) -> list[Level | None]:
         """The values that the user gives for the options. Nobody need have chosen a usual one."""
         levels: list[Level | None] = [as_level(code) for code in codes]
+        others = [value for value in self.values if value not in levels and not _is_miss(value)]
+        if sum(self.rows(value).mean() for value in others) >= _MOST_MISSES:
+            usual = ()  # the option is more likely there, under another code
         known = (*self.values, *map(as_level, usual), "")
         if absent := [level for level in levels if level not in known]:
             found = listing(map(clean, sorted(self.values, key=in_order)))

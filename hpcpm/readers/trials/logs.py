@@ -27,6 +27,8 @@ _SPELLINGS = {
     "condition": ("condition", "cond"),
     "trial": TRIAL_NAMES,
 }
+#: Other marks of a gap may name a condition, as "-" does beside "+".
+NO_CONDITION = ("", "nan", "n/a")
 # Fewer files are read too soon to need a progress bar.
 _MANY_FILES = 200
 
@@ -130,9 +132,10 @@ def read_trials(
 
 def _with_crossed(table: Table, condition: str) -> Table:
     """A condition such as "drug + day" becomes a column, with values such as placebo_2."""
-    if "+" not in condition or table.named([name_key(condition)]):
+    # A column's own name may have a plus in it. But drug_day is not "drug + day".
+    if "+" not in condition or any("+" in name for name in table.named([name_key(condition)])):
         return table
-    parts = [table.text(table.find(name.strip())) for name in condition.split("+")]
+    parts = [table.text(table.find(name.strip()), NO_CONDITION) for name in condition.split("+")]
     crossed = ["_".join(row) if all(row) else "" for row in zip(*parts, strict=True)]
     return replace(table, cells=table.cells.assign(**{condition: crossed}))
 

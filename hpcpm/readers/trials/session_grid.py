@@ -7,7 +7,7 @@ import pandas as pd
 
 from hpcpm.errors import InputError
 from hpcpm.readers.tabular.table import Table
-from hpcpm.readers.trials.logs import LogFormat, TrialTable
+from hpcpm.readers.trials.logs import NO_CONDITION, LogFormat, TrialTable
 from hpcpm.readers.trials.rows import joined
 
 _VISITS = ("session", "sess", "ses", "sessionid", "visit", "timepoint", "wave", "day", "occasion")
@@ -65,7 +65,7 @@ def arrange(
     table, subjects, trial_column = log.table, log.subjects, log.roles.get("trial")
     conditions = np.full(len(table), "all", object)
     if "condition" in log.roles:
-        conditions = table.levels(log.roles["condition"], notes, missing=("", "nan", "n/a"))
+        conditions = table.levels(log.roles["condition"], notes, missing=NO_CONDITION)
     for what, values in (("subject", subjects), ("condition", conditions)):
         if (values == "").any():
             raise InputError(f"There is no {what} in {table.place((values == '').argmax())}.")

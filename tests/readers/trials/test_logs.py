@@ -161,3 +161,22 @@ def test_a_file_for_each_subject_in_their_own_dialects(tmp_path):
         own = own.drop(columns="subject").rename(columns=str.title if style else str)
         own.to_csv(tmp_path / subject / "log.csv", index=False, **style)
     assert_same(hpcpm.import_trials(tmp_path), hpcpm.import_trials(TABLE))
+
+
+def picks(sessions):
+    random, rows = np.random.default_rng(0), 40 * sessions
+    columns = {"choice": random.integers(1, 5, rows), "gain": 50, "loss": 0}
+    return pd.DataFrame({"subject": "a", "trial": np.arange(rows) % 40 + 1, **columns})
+
+
+def test_crossed_conditions_are_read_as_a_single_one_is():
+    log = picks(4).assign(drug=np.repeat(["+", "-"], 80), day=np.tile(np.repeat([1, 2], 40), 2))
+    log["drug_day"] = np.repeat([1, 2, 3, 4], 40)  # which is not what was asked for
+    dataset = hpcpm.import_trials(log, task="igt", columns={"condition": "drug + day"})
+    assert dataset["condition"].values.tolist() == ["+_1", "+_2", "-_1", "-_2"]
+
+
+def test_codes_that_are_off_by_one_do_not_make_an_option_into_misses():
+    log = picks(1).eval("choice = choice - 1")
+    with pytest.raises(hpcpm.InputError, match="has no '4'"):
+        hpcpm.import_trials(log, task="igt", codes={"choice": [1, 2, 3, 4]})
