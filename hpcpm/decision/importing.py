@@ -236,7 +236,7 @@ class _TrialImport:
                 raise InputError("`source` holds only the table of subjects, and no trials.")
             files += source
         dialect = Dialect.of(options)
-        with unchanged(file_stamps(filter(Path.is_file, files))):
+        with unchanged(file_stamps(file for file in files if file.is_file())):
             if options.subjects is not None:
                 people = read_subjects(options.subjects, id_column, dialect, options.visit)
             elif id_column:

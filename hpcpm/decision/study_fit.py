@@ -19,9 +19,7 @@ from hpcpm.decision.hierarchy.formula_tests import Null
 from hpcpm.decision.hierarchy.population import Population
 from hpcpm.decision.hierarchy.sampling.rounds import CHAINS, KEPT_SWEEPS
 from hpcpm.decision.model import Model, as_model, name_or_record
-from hpcpm.decision.options import (
-    FitSettings,
-)
+from hpcpm.decision.options import FitSettings
 from hpcpm.decision.plan import FitPlan
 from hpcpm.decision.population_tables import posterior_group
 from hpcpm.decision.predictions.trials import refuse_taken_names, trial_groups

@@ -116,12 +116,11 @@ def _is_evidently_diagonal(diagonal: np.ndarray, vector: np.ndarray) -> bool:
     if 2 * len(filled) <= len(diagonal):
         return False
     usual = np.sort(filled)[len(filled) // 2]
-    if filled.min() > LEAST_Z_OF_ONE and (vector > LEAST_Z_OF_ONE).sum() < _HARDLY_MORE * len(
-        diagonal
-    ):
+    most = _HARDLY_MORE * len(diagonal)
+    if filled.min() > LEAST_Z_OF_ONE and (vector > LEAST_Z_OF_ONE).sum() < most:
         return True
     is_of_one = np.isclose(usual, [1, 1 / _NILEARN_SCALE, np.inf], atol=1e-4).any()
     least = len(diagonal) // 2 + 1 if is_of_one else max(_NEARLY_ALL * len(filled), _FEWEST_PLACES)
     if np.isclose(filled, usual).sum() < least:
         return False
-    return bool(np.isclose(vector, usual).sum() < _HARDLY_MORE * len(diagonal))
+    return bool(np.isclose(vector, usual).sum() < most)

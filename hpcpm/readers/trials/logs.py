@@ -91,7 +91,7 @@ def read_trials(
             table = _read_json(file, dialect)
         else:
             table = read_table(file, known, dialect, header_for=log_format.header_for)
-        return _with_crossed(log_format.mend(table, notes), columns.get("condition", ""))
+        return _with_crossed(log_format.mend(table, notes), columns.get("condition", ""), notes)
 
     if isinstance(source, pd.DataFrame):
         tables = [read(source)]
@@ -130,12 +130,13 @@ def read_trials(
     return TrialTable(table, roles, subjects)
 
 
-def _with_crossed(table: Table, condition: str) -> Table:
+def _with_crossed(table: Table, condition: str, notes: list[str]) -> Table:
     """A condition such as "drug + day" becomes a column, with values such as placebo_2."""
     # A column's own name may have a plus in it. But drug_day is not "drug + day".
     if "+" not in condition or any("+" in name for name in table.named([name_key(condition)])):
         return table
-    parts = [table.text(table.find(name.strip()), NO_CONDITION) for name in condition.split("+")]
+    columns = [table.find(name.strip()) for name in condition.split("+")]
+    parts = [table.levels(column, notes, NO_CONDITION) for column in columns]
     crossed = ["_".join(row) if all(row) else "" for row in zip(*parts, strict=True)]
     return replace(table, cells=table.cells.assign(**{condition: crossed}))
 

@@ -172,6 +172,7 @@ def picks(sessions):
 def test_crossed_conditions_are_read_as_a_single_one_is():
     log = picks(4).assign(drug=np.repeat(["+", "-"], 80), day=np.tile(np.repeat([1, 2], 40), 2))
     log["drug_day"] = np.repeat([1, 2, 3, 4], 40)  # which is not what was asked for
+    log.loc[5, "drug"] = "+."
     dataset = hpcpm.import_trials(log, task="igt", columns={"condition": "drug + day"})
     assert dataset["condition"].values.tolist() == ["+_1", "+_2", "-_1", "-_2"]
 
