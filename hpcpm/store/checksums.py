@@ -11,7 +11,7 @@ import math
 import os
 import re
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +21,6 @@ import google_crc32c
 import numpy as np
 import pandas as pd
 import xarray as xr
-import zarr
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
 from zarr.buffer import default_buffer_prototype
@@ -42,8 +41,6 @@ COMPRESSORS = (Crc32cCodec(),)
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 2**24
 _FLUSHES_AT_ONCE = 8
-# How xarray says that NaN is a gap: its bytes, in base 64.
-_NAN_IS_MISSING = {"_FillValue": "AAAAAAAA+H8="}
 _OF_ZARR = re.compile(rf"{METADATA}|c|\d+")
 _PLAIN_NAME = re.compile(r"(?!c$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 
@@ -136,41 +133,23 @@ def write_group(
     dataset: xr.Dataset, folder: Path, group: str | None = None, taken: Iterable[str] = ()
 ) -> dict[Any, str]:
     """Add a Dataset to an unsealed store. Gives each variable's folder, none of them taken."""
-    folders, folder = _folder_names(dataset, taken), folder / (group or "").lstrip("/")
-    attributes = dataset.attrs | {NAMES: [[place, name] for name, place in folders.items()]}
-    if labels := [folders[name] for name in dataset.coords if name not in dataset.dims]:
-        attributes["coordinates"] = " ".join(labels)
-    write_node(folder, zarr.create_group, attributes)
-    for name, variable in dataset.variables.items():
-        values = _storable(variable.values)
-        is_float = values.dtype.kind == "f"
-        write_node(
-            folder / folders[name],
-            zarr.create_array,
-            variable.attrs | (_NAN_IS_MISSING if is_float else {}),
-            data=values,
-            chunks=_chunk_shape(variable),
-            fill_value=np.nan if is_float else None,
-            dimension_names=variable.dims,
-            compressors=COMPRESSORS,
-            config={"write_empty_chunks": True},
+    folders = _folder_names(dataset, taken)
+    arrays = {
+        folders[name]: xr.Variable(
+            variable.dims,
+            _storable(variable.values),
+            variable.attrs,
+            encoding={"chunks": _chunk_shape(variable), "compressors": COMPRESSORS},
         )
+        for name, variable in dataset.variables.items()
+    }
+    attributes = dataset.attrs | {NAMES: [[place, name] for name, place in folders.items()]}
+    stored = xr.Dataset(arrays, attrs=attributes)
+    stored = stored.set_coords([folders[name] for name in dataset.coords])
+    stored.to_zarr(
+        folder, group=group, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True
+    )
     return folders
-
-
-def write_node(
-    folder: Path, create: Callable[..., Any], attributes: Mapping[Any, Any], **options: Any
-) -> None:
-    """Have Zarr make a group or an array in memory, and write its files.
-
-    xarray's writer takes twice as long: it waits for Zarr's threads at every look at the disk.
-    """
-    files: dict[str, Buffer] = {}
-    plain = json.loads(json.dumps(attributes, default=lambda array: array.tolist()))
-    create(store=files, attributes=plain, zarr_format=3, **options)
-    for key, content in files.items():
-        (folder / key).parent.mkdir(parents=True, exist_ok=True)
-        (folder / key).write_bytes(content.as_numpy_array().data)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:

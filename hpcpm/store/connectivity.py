@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 
-from hpcpm.store.checksums import COMPRESSORS, checksum_of, write_node
+from hpcpm.store.checksums import COMPRESSORS, checksum_of
 from hpcpm.store.hashing import with_one_nan
 
 # Imports stream by subject, and analyses by edge.
@@ -58,15 +58,14 @@ class EdgeWriter:
         if rest := self._subjects % height:
             self._hand_over(rest)
         self._wait()
-        write_node(
+        zarr.create_array(
             self._folder,
-            zarr.create_array,
-            {},
             shape=(self._subjects, edges),
             chunks=self._chunk_shape(),
             dtype="float32",
             fill_value=np.nan,
             dimension_names=("subject", "edge"),
+            zarr_format=3,
             compressors=COMPRESSORS,
         )
 
