@@ -159,6 +159,7 @@ class _MatrixImport(ConnectomeImport):
                 self.table = read_table(source.scores, (), dialect, name="all_behav")
                 dialect.refuse_unknown_columns(self.table)
             self.enrol(source.ids, source.labels, source.files)
+            self.refuse_numbering_of_ids(source.numbering)
             tables = tables_beside(source.files, MOTION_TABLE)
             self.watch(tables)
             self.motion = mean_displacement(tables, self.runs)

@@ -14,6 +14,7 @@ from hpcpm.errors import InputError
 from hpcpm.options import read_as
 from hpcpm.readers import METHOD_VERSION
 from hpcpm.readers.files import Paths, Stamps, file_stamps, find_files, unchanged, without
+from hpcpm.readers.ids import id_key
 from hpcpm.readers.matrices.atlases import node_variables, read_atlas
 from hpcpm.readers.matrices.bids import sessions_of
 from hpcpm.readers.matrices.checks import (
@@ -128,6 +129,17 @@ class ConnectomeImport:
     @property
     def items(self) -> list[int]:
         return [item for runs in self.runs for item in runs]
+
+    def refuse_numbering_of_ids(self, numbering: Sequence[str]) -> None:
+        """Matching by order and by these numbers would pair the subjects differently."""
+        ids = list(map(id_key, self._match.ids)) if self._match else []
+        numbers = list(map(id_key, numbering))
+        if self.table is not None and ids != numbers and sorted(ids) == sorted(numbers):
+            raise InputError(
+                f"The connectomes are numbered {numbering[0]} to {numbering[-1]}, and the ids in "
+                f"{self.table.name} are those numbers in another order. Give `ids`, in the order "
+                "of the connectomes, to say who is who."
+            )
 
     def refuse_other_atlas(self, nodes: int, label: str) -> None:
         if self.atlas and self.atlas.size != nodes:

@@ -61,7 +61,8 @@ def simulate_connectomes(
     planted
         The edges of each sign that follow each outcome, if there is room for so many.
     seed
-        Fixes the subjects. Change only this for a validation sample.
+        Fixes the subjects. Change only this for a validation sample. Its ids are the same again,
+        so `validate` notes that they are shared.
     anatomy_seed
         Fixes the planted edges and the mean connectome.
     out

@@ -81,7 +81,7 @@ class Labels:
         if names and given == AUTO:
             self.notes.append(
                 f"Shuffles respect the {role} in {' and '.join(names)}, found by name. "
-                f"If there are none, give {role}=None."
+                f"If there are none, give {role}=None (in TOML, false)."
             )
         return [pd.factorize(column_of(table, name, role.title()))[0] for name in names]
 

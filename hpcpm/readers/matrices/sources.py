@@ -46,6 +46,8 @@ class MatrixSource:
     batch: int = 1
     #: Scores that came in a stack's file, in the same order.
     scores: pd.DataFrame | None = None
+    #: Names of a stack's subjects that count up, and so were not taken for ids.
+    numbering: Sequence[str] = ()
 
     @property
     def is_stack(self) -> bool:
@@ -152,10 +154,12 @@ def stack_in_grid(
     count = shape[axis]
     if count > MOST_SUBJECTS:
         raise InputError(f"{name} holds {count:,} subjects. The limit is {MOST_SUBJECTS:,}.")
+    numbering: list[str] = []
     if len(shape) == 2:
         edge_names = grid.row_names if axis else grid.column_names
         _refuse_shuffled_edges(name, edge_names or [])
-        ids = ids or _own_ids(grid, axis)
+        if not (ids := ids or _own_ids(grid, axis)):
+            numbering = (grid.column_names if axis else grid.row_names) or []
         grid = Grid(values, measure=grid.measure)
     if ids is not None and len(ids) != count:
         raise InputError(f"{name} holds {count:,} subjects, with {len(ids):,} ids.")
@@ -172,7 +176,8 @@ def stack_in_grid(
                 yield _connectome(labels[ascending[at]], _squared(subjects[at]), grid, layout)
 
     description = f"{count:,} connectomes in {name}{layout.aside}"
-    return MatrixSource(description, ids or row_ids(count), labels, read, batch=batch)
+    ids = ids or row_ids(count)
+    return MatrixSource(description, ids, labels, read, batch=batch, numbering=numbering)
 
 
 def _could_be_connectomes(shape: tuple[int, ...]) -> bool:

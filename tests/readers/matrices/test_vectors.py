@@ -90,3 +90,18 @@ def test_edges_whose_numbers_were_sorted_as_text_are_refused(stem, tmp_path):
         edges(path, measure="z", edge_order="upper")
     table.to_csv(path, index=False)
     np.testing.assert_allclose(edges(path, measure="z", edge_order="upper"), table, atol=1e-6)
+
+
+@pytest.mark.parametrize("in_columns", [True, False])
+def test_numbers_that_may_be_ids_are_not_matched_by_order(tmp_path, in_columns):
+    vectors, numbers = Z[:, *UPPER], np.arange(1, len(Z) + 1)
+    table = pd.DataFrame(vectors, numbers).add_prefix("e")
+    (table.T if in_columns else table).to_csv(file := tmp_path / "edges.csv")
+    people = pd.DataFrame({"subject": numbers, "age": 20.0 + numbers})
+    options = {"edge_order": "upper", "measure": "z"}
+    in_order = hpcpm.import_connectomes(file, phenotypes=people, **options)
+    with pytest.raises(InputError, match=r"those numbers in another order\. Give `ids`"):
+        hpcpm.import_connectomes(file, phenotypes=people[::-1], **options)
+    named = hpcpm.import_connectomes(file, phenotypes=people[::-1], ids=list(numbers), **options)
+    for data in in_order, named:
+        np.testing.assert_allclose(data.sortby("age")["connectivity"], vectors, rtol=1e-6)
