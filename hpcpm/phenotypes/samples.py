@@ -123,9 +123,7 @@ class Phenotypes:
         for role, names in self.group_columns.items():
             if names:
                 note = f"Shuffles respect the {role} in {' and '.join(names)}"
-                found = (
-                    f", found by name. If there are none, give {role}=None (in TOML, false)"
-                )
+                found = f", found by name. If there are none, give {role}=None (in TOML, false)"
                 yield f"{note}{found if self._found.intersection(names) else ''}."
         if self._curves:
             yield (
