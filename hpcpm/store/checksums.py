@@ -146,9 +146,13 @@ def write_group(
     attributes = dataset.attrs | {NAMES: [[place, name] for name, place in folders.items()]}
     stored = xr.Dataset(arrays, attrs=attributes)
     stored = stored.set_coords([folders[name] for name in dataset.coords])
-    stored.to_zarr(
-        folder, group=group, mode="a", zarr_format=3, consolidated=False, write_empty_chunks=True
-    )
+    # Given a folder, Zarr would wait for a thread at each of its many looks at the disk.
+    files: dict[str, Buffer] = {}
+    stored.to_zarr(files, zarr_format=3, consolidated=False, write_empty_chunks=True)
+    for key, content in files.items():
+        path = folder / (group or "").lstrip("/") / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.as_numpy_array().data)
     return folders
 
 
