@@ -39,13 +39,14 @@ class FoldFit(NamedTuple):
     chosen_level: np.ndarray  # (column,), by the inner CV
 
     def at_levels(self, chosen: np.ndarray) -> "FoldFit":
-        """With only one level for each column."""
+        """With only one level for each column, and only the kept columns' strengths."""
         own = np.arange(len(chosen))[:, None], chosen[:, None]
         result = self.result._replace(
             predicted=self.result.predicted[own], edges=self.result.edges[own]
         )
-        codes = at_level(self.codes, chosen[: len(self.codes), None])
-        return FoldFit(result, self.strengths[own], codes, chosen)
+        kept = slice(len(self.codes))
+        codes = at_level(self.codes, chosen[kept, None])
+        return FoldFit(result, self.strengths[own[0][kept], own[1][kept]], codes, chosen)
 
 
 class RepeatResult(NamedTuple):

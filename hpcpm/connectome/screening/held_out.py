@@ -72,12 +72,16 @@ def rank_residual(sums: np.ndarray, row: int, held_out: int, subjects: int) -> f
     lowers a rank z by g(z), the sum of sign(z - h) over the held-out ranks h. What a straight line
     leaves of g has a mean square over that interval which follows from the sums. Every subject has
     an equal share of the interval, and g's mean there, so theirs can only be less, even with ties.
+    The held-out subjects' own part is taken off, for which g is twice their centred place.
     """
     total, by_place = sums[0, row] / subjects, sums[2, row] / subjects
-    mean_square = held_out**2 - 2 * (2 * by_place - (held_out - 1) * total)
-    slope = 1.5 * (held_out - sums[1, row] / subjects**2)
-    left = max(mean_square - total**2 - slope**2 / 3, 0.0)
-    return np.sqrt(subjects * left) / (1 - slope / subjects) if slope < subjects else np.inf
+    squares, by_g = sums[1, row] / subjects**2, 2 * by_place - (held_out - 1) * total
+    slope = 1.5 * (held_out - squares)  # the line is slope * z - total
+    of_all = subjects * (held_out**2 - 2 * by_g - total**2 - slope**2 / 3)
+    line_squares = slope**2 * squares + (held_out - 2 * slope) * total**2
+    of_held_out = (held_out**3 - held_out) / 3 - 2 * slope * by_g + line_squares
+    left = max(of_all - of_held_out, 0.0)
+    return np.sqrt(left) / (1 - slope / subjects) if slope < subjects else np.inf
 
 
 @inlined(reorder_sums=True)

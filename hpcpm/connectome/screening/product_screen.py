@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from hpcpm.compiling import cgutils, inlined, kernel
+from hpcpm.compiling import cgutils, kernel
 from hpcpm.connectome.screening.marking import mark_word
 from hpcpm.connectome.screening.proxies import SampleRows, TrainingProxies
 from hpcpm.connectome.screening.selection_codes import TILE, WORD
@@ -47,8 +47,7 @@ class ProductScreen:
         # Kept from tile to tile, because fresh memory is slow.
         self._edges = training.allocate_proxies(TILE)
         self._edge_pairs = self._packed(self._edges)
-        running = aligned_zeros((len(self._bounds), COLUMN_LANES, TILE), np.int32)
-        self._scratch = running, aligned_zeros((TILE,), np.float32)
+        self._running = aligned_zeros((len(self._bounds), COLUMN_LANES, EDGE_LANES), np.int32)
 
     def mark(
         self, slab: Slab, tile: slice, cutoffs: np.ndarray, bits: tuple[np.ndarray, np.ndarray]
@@ -61,7 +60,7 @@ class ProductScreen:
         if self._settles_all:
             selected[:] = 0
         certain = None if self._settles_all else selected
-        _screen(*pairs, self._outcomes, edges, cutoffs, *self._scratch, certain, borderline)
+        _screen(*pairs, self._outcomes, edges, cutoffs, self._running, certain, borderline)
 
     def _packed(self, proxies: TrainingProxies) -> np.ndarray:
         shape = len(proxies.runs), EDGE_LANES // PANEL_LANES, len(self._pairs), PANEL_LANES, 2
@@ -93,72 +92,62 @@ def _screen(
     edges: TrainingProxies,
     cutoffs: np.ndarray,
     running: np.ndarray,
-    confounded: np.ndarray,
     selected: np.ndarray | None,
     borderline: np.ndarray,
 ) -> None:
-    """``running`` is (bound, lane, edge): the sums of products up to each segment's bound."""
+    """``running`` is (bound, column, edge): the sums of products up to each segment's bound.
+
+    It has one group of columns and one run of edges, which is a word, and so stays in the L1 cache.
+    """
     folds, columns, _ = borderline.shape
+    rows = outcomes[1:], edges[1:]
     for group in range(len(outcome_pairs)):
+        first = group * COLUMN_LANES
         for run in range(len(edge_pairs)):
-            multiply_pairs(outcome_pairs[group], edge_pairs[run], bounds, run, running)
-        for fold in range(folds):
-            for lane in range(min(COLUMN_LANES, columns - group * COLUMN_LANES)):
-                column = group * COLUMN_LANES + lane
-                _sum_over_confounds(outcomes, edges, fold, column, confounded)
-                sums = running[fold, lane], running[fold + 1, lane], running[-1, lane]
-                own = (
-                    outcomes.loadings[fold, 0, column],
-                    outcomes.scale[fold, column],
-                    outcomes.error_bound[fold, column],
-                )
-                theirs = edges.loadings[fold, 0], edges.scale[fold], edges.error_bound[fold]
-                doubts = borderline[fold, column]
-                for level in range(1 if selected is None else cutoffs.shape[3]):
-                    limits = cutoffs[fold, column, 0, level], -cutoffs[fold, column, 1, level]
-                    if selected is None:
-                        _compare(sums, confounded, own, theirs, limits, False, (None, doubts))
-                    else:
-                        bits = selected[fold, column, level], doubts
-                        _compare(sums, confounded, own, theirs, limits, level > 0, bits)
-
-
-@inlined(reorder_sums=True)
-def _sum_over_confounds(
-    outcomes: TrainingProxies,
-    edges: TrainingProxies,
-    fold: int,
-    column: int,
-    confounded: np.ndarray,
-) -> None:
-    """The confounds' part in each sum of products. With no confound it is left at 0."""
-    for term in range(1, edges.loadings.shape[1]):
-        loading = outcomes.loadings[fold, term, column]
-        for edge in range(TILE):
-            earlier = confounded[edge] if term > 1 else np.float32(0)
-            confounded[edge] = earlier + loading * edges.loadings[fold, term, edge]
+            multiply_pairs(outcome_pairs[group], edge_pairs[run], bounds, running)
+            for fold in range(folds):
+                for column in range(first, min(first + COLUMN_LANES, columns)):
+                    place, doubts = (fold, column, run), borderline[fold, column]
+                    for level in range(1 if selected is None else cutoffs.shape[3]):
+                        limits = cutoffs[fold, column, 0, level], -cutoffs[fold, column, 1, level]
+                        if selected is None:
+                            _compare(running, rows, place, limits, False, (None, doubts))
+                        else:
+                            bits = selected[fold, column, level], doubts
+                            _compare(running, rows, place, limits, level > 0, bits)
 
 
 @intrinsic
-def _compare(
-    _: Any, sums: Any, confounded: Any, column: Any, edges: Any, limits: Any, adds: Any, bits: Any
-) -> Any:
-    """One column's bits at one level.
+def _compare(_: Any, running: Any, rows: Any, place: Any, limits: Any, adds: Any, bits: Any) -> Any:
+    """One word of bits at one level, whose ``place`` is a fold, a column and a run.
 
-    ``sums`` run up to the test fold, through it, and to the end. The column and the edges each
-    have a loading on the constant, a scale and an error bound.
+    ``rows`` are the loadings, scales and error bounds of the outcomes, and those of the edges.
     """
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        sums, confounded, column, edges, limits, adds, bits = arguments(context, builder, *given)
-        floats = ir.VectorType(confounded.element, WORD)
-        mean, scale, bound = (repeated(builder, value, floats) for value in column)
-        with cgutils.for_range(builder, INDEX(TILE // WORD)) as word:
-            at = builder.mul(word.index, INDEX(WORD))
-            before, after, whole, means, scales, bounds = (v.load(WORD, at) for v in sums + edges)
-            product = builder.sitofp(builder.add(builder.sub(whole, after), before), floats)
-            explained = builder.fadd(builder.fmul(mean, means), confounded.load(WORD, at))
-            r = builder.fmul(builder.fsub(product, explained), builder.fmul(scale, scales))
-            mark_word(builder, r, builder.fadd(bound, bounds), limits, adds, bits, word.index)
+        running, rows, place, limits, adds, bits = arguments(context, builder, *given)
+        (loadings, scales, bounds), (fold, column, run) = zip(*rows, strict=True), place
+        floats, first = ir.VectorType(scales[0].element, WORD), builder.mul(run, INDEX(WORD))
+        running.shape[1:] = INDEX(COLUMN_LANES), INDEX(WORD)
 
-    return types.none(sums, confounded, column, edges, limits, types.boolean, bits), generate
+        def of_both(arrays: Any, *indices: Any) -> tuple[Any, Any]:
+            own = repeated(builder, arrays[0].item(*indices, column), floats)
+            return own, arrays[1].load(WORD, *indices, first)
+
+        lane = builder.urem(column, INDEX(COLUMN_LANES))
+        ends = fold, builder.add(fold, INDEX(1)), builder.sub(running.shape[0], INDEX(1))
+        before, after, whole = (running.load(WORD, end, lane) for end in ends)
+        product = builder.sitofp(builder.add(builder.sub(whole, after), before), floats)
+        left = cgutils.alloca_once_value(builder, product)
+
+        def remove(term: Any) -> None:
+            explained = builder.fmul(*of_both(loadings, fold, term), flags=["contract"])
+            builder.store(builder.fsub(builder.load(left), explained, flags=["contract"]), left)
+
+        remove(0)
+        with cgutils.for_range(builder, loadings[0].shape[1], start=INDEX(1)) as confound:
+            remove(confound.index)
+        r = builder.fmul(builder.load(left), builder.fmul(*of_both(scales, fold)))
+        mark_word(builder, r, builder.fadd(*of_both(bounds, fold)), limits, adds, bits, run)
+
+    return types.none(running, rows, place, limits, types.boolean, bits), generate

@@ -147,9 +147,9 @@ def _find_passing(plan: Settling, fold: int, cutoffs: np.ndarray, bits: np.ndarr
 
 @inlined(reorder_sums=True)
 def _set_bits(passing: _Passing, count: int, cutoffs: np.ndarray, selected: np.ndarray) -> None:
-    for level in range(selected.shape[1]):
-        for place in range(count):
-            column, edge, r = passing.columns[place], passing.edges[place], passing.r[place]
+    for place in range(count):
+        column, edge, r = passing.columns[place], passing.edges[place], passing.r[place]
+        for level in range(selected.shape[1]):
             above, below = r > cutoffs[column, 0, level], -r > cutoffs[column, 1, level]
             bit = np.int64(above | below) << edge % WORD
             selected[column, level, np.uintp(below), edge // WORD] |= bit

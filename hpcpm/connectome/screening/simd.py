@@ -94,6 +94,8 @@ COLUMN_LANES = 4
 PANEL_LANES = 16
 #: Rows that ``add_dots`` takes at once. One sum alone would wait on its own last step.
 ROW_LANES = 4
+#: Subjects that ``add_rows`` takes at once, and how many rows early it asks the cache for each.
+STRIP_LANES, ROWS_AHEAD = 3 * SUBJECT_LANES, 16
 
 _DOUBLES = ir.VectorType(DOUBLE, SUBJECT_LANES)
 
@@ -145,19 +147,19 @@ def interleave(_: Any, run: Any, first: Any, second: Any, out: Any, pair: Any) -
 
 
 @intrinsic
-def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out: Any) -> Any:
-    """``out[b, c, run]`` = the sum over ``bounds[b]`` pairs of ``columns[pair, c] . edges[pair]``.
+def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, out: Any) -> Any:
+    """``out[b, c]`` = the sum over ``bounds[b]`` pairs of ``columns[pair, c] . edges[pair]``.
 
     ``columns`` is int16 (pair, COLUMN_LANES, 2), ``edges`` int16 (panel, pair, PANEL_LANES, 2),
-    and ``out`` int32 (bound, COLUMN_LANES, edge), where a run is EDGE_LANES edges. The first bound
-    is 0, and its sums are not written.
+    and ``out`` int32 (bound, COLUMN_LANES, EDGE_LANES). The first bound is 0, and its sums are not
+    written.
     """
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        columns, edges, bounds, run, out = arguments(context, builder, *given)
+        columns, edges, bounds, out = arguments(context, builder, *given)
         # As many sums as stay in registers.
         lanes, across = (16, 4) if has_avx512(context) else (8, 2)
-        kind, first_edge = ir.VectorType(INT32, lanes), builder.mul(run, INDEX(EDGE_LANES))
+        kind = ir.VectorType(INT32, lanes)
         for array, width in ((columns, COLUMN_LANES), (edges, PANEL_LANES)):
             array.shape[-2:] = INDEX(width), INDEX(2)
         for start in range(0, EDGE_LANES, lanes * across):
@@ -175,10 +177,9 @@ def multiply_pairs(_: Any, columns: Any, edges: Any, bounds: Any, run: Any, out:
                         left = repeated(builder, columns.load(2, pair.index, column), kind)
                         add_products(builder, total, builder.bitcast(left, right.type), right)
                 for (column, edge), total in sums.items():
-                    place = builder.add(first_edge, INDEX(edge))
-                    out.store(builder.load(total), bound.index, column, place)
+                    out.store(builder.load(total), bound.index, column, edge)
 
-    return types.none(columns, edges, bounds, types.intp, out), generate
+    return types.none(columns, edges, bounds, out), generate
 
 
 @intrinsic
@@ -237,9 +238,9 @@ def longest_dot(largest: int) -> int:
 
 
 @intrinsic
-def prefetch_lanes(_: Any, rows: Any, row: Any, start: Any) -> Any:
-    """Ask for ``rows[row, start:][:SUBJECT_LANES]``, which will soon be needed."""
-    lanes = *range(0, SUBJECT_LANES, 512 // rows.dtype.bitwidth), SUBJECT_LANES - 1
+def prefetch_strip(_: Any, rows: Any, row: Any, start: Any) -> Any:
+    """Ask for ``rows[row, start:][:STRIP_LANES]``, which will soon be needed."""
+    lanes = range(0, STRIP_LANES, 512 // rows.dtype.bitwidth)
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
         rows, row, start = arguments(context, builder, *given)
@@ -250,21 +251,45 @@ def prefetch_lanes(_: Any, rows: Any, row: Any, start: Any) -> Any:
 
 
 @intrinsic
-def add_rows(_: Any, rows: Any, which: Any, weight: Any, totals: Any, row: Any, start: Any) -> Any:
-    """``totals[row, start:][:SUBJECT_LANES] += weight * rows[which].sum(axis=0)``, in float64.
+def add_rows(_: Any, strip: Any, which: Any, weight: Any, totals: Any, row: Any, start: Any) -> Any:
+    """``totals[row, start:][:STRIP_LANES] += weight * strip[which].sum(axis=0)``, in float64.
 
     With a weight, the CPU's multipliers do the adding, while its adders convert from float32.
+    ``which`` must be followed in memory by ROWS_AHEAD more places, of any value.
     """
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        rows, which, weight, totals, row, start = arguments(context, builder, *given)
-        rows.shape[1], weights = INDEX(SUBJECT_LANES), repeated(builder, weight, _DOUBLES)
-        total = cgutils.alloca_once_value(builder, totals.load(SUBJECT_LANES, row, start))
-        with cgutils.for_range(builder, which.shape[0]) as loop:
-            add_products(builder, total, weights, rows.load(SUBJECT_LANES, which.item(loop.index)))
-        totals.store(builder.load(total), row, start)
+        strip, which, weight, totals, row, start = arguments(context, builder, *given)
+        strip.shape[1], weights = INDEX(STRIP_LANES), repeated(builder, weight, _DOUBLES)
 
-    return types.none(rows, which, types.float64, totals, types.intp, types.intp), generate
+        def add(parts: range) -> None:
+            places = {lane: builder.add(start, INDEX(lane)) for lane in parts}
+            sums = {
+                lane: cgutils.alloca_once_value(builder, totals.load(SUBJECT_LANES, row, place))
+                for lane, place in places.items()
+            }
+            with cgutils.for_range(builder, which.shape[0]) as loop:
+                now, soon = (which.item(builder.add(loop.index, INDEX(k))) for k in (0, ROWS_AHEAD))
+                for lane, total in sums.items():
+                    strip.prefetch(soon, lane)
+                    strip.prefetch(soon, lane + SUBJECT_LANES // 2)
+                    add_products(builder, total, weights, strip.load(SUBJECT_LANES, now, lane))
+            for lane, total in sums.items():
+                totals.store(builder.load(total), row, places[lane])
+
+        left = builder.sub(totals.shape[1], start)
+        parts = range(0, STRIP_LANES, SUBJECT_LANES)
+        # A whole strip's sums stay in registers only with AVX-512.
+        is_whole = builder.icmp_signed(">=", left, INDEX(STRIP_LANES))
+        with builder.if_else(builder.and_(is_whole, is_whole.type(has_avx512(context)))) as cases:
+            with cases[0]:
+                add(parts)
+            with cases[1]:
+                for part, lane in enumerate(parts):
+                    with builder.if_then(builder.icmp_signed(">", left, INDEX(lane))):
+                        add(parts[part : part + 1])
+
+    return types.none(strip, which, types.float64, totals, types.intp, types.intp), generate
 
 
 @intrinsic

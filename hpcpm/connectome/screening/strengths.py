@@ -8,18 +8,20 @@ import numpy as np
 from hpcpm.compiling import kernel
 from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_flags
 from hpcpm.connectome.screening.simd import (
+    ROWS_AHEAD,
+    STRIP_LANES,
     SUBJECT_LANES,
     add_rows,
     aligned_zeros,
     list_bits,
     padded,
-    prefetch_lanes,
+    prefetch_strip,
 )
 
 # At the usual thresholds, few words have more selected edges of one sign.
-_LIKELY_IN_A_WORD = 2
+_LIKELY_IN_A_WORD = 4
 # How early rows are fetched from memory.
-_EDGES_AHEAD, _SUMS_AHEAD = 24, 8
+_EDGES_AHEAD, _SUMS_AHEAD = 12, 4
 
 
 class StrengthBuffer(threading.local):
@@ -56,12 +58,13 @@ class Strengths:
         """Add edges (edge, subject), as a Selector chose them for the folds from this one on."""
         counts = np.zeros_like(self._counts)
         in_any_sum = np.zeros((len(selected), TILE // WORD), np.int64)
-        most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD
+        most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD + ROWS_AHEAD
         members = np.empty(most, np.uint16)  # few of its pages are ever touched
-        _list_members(selected, counts[first_fold:], members, in_any_sum)
+        scratch = np.empty((2, in_any_sum.size), np.int64)
+        _list_members(selected, scratch, counts[first_fold:], members, in_any_sum.ravel())
         self._counts += counts
         rows, used = np.flatnonzero(counts), as_flags(in_any_sum, len(values))
-        strip = aligned_zeros((len(values), SUBJECT_LANES), np.float32)
+        strip = aligned_zeros((len(values), STRIP_LANES), np.float32)
         sums = self._sums.reshape(counts.size, -1)
         _add_members(
             values, np.flatnonzero(used), members, counts.ravel()[rows], rows, 1.0, strip, sums
@@ -84,22 +87,28 @@ class Strengths:
 
 @kernel(reorder_sums=True)
 def _list_members(
-    selected: np.ndarray, counts: np.ndarray, members: np.ndarray, in_any_sum: np.ndarray
+    selected: np.ndarray,
+    scratch: np.ndarray,
+    counts: np.ndarray,
+    members: np.ndarray,
+    in_any_sum: np.ndarray,
 ) -> None:
     """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
     tiles, folds, columns, levels, signs, _ = selected.shape
-    listed = 0
+    words, places, listed = scratch[0], scratch[1], 0
     for fold, column, level, sign in np.ndindex(folds, columns, levels, signs):
-        first = listed
+        first, found = listed, np.uintp(0)
         for tile in range(tiles):
             own = selected[tile, fold, column]
             for word in range(TILE // WORD):
                 bits = own[level, sign, word]
-                in_any_sum[tile, word] |= bits
                 if level + 1 < levels:
                     bits &= ~own[level + 1, sign, word]
-                origin = tile * TILE + word * WORD
-                listed = list_bits(bits, origin, _LIKELY_IN_A_WORD, members, listed)
+                words[found], places[found] = bits, tile * (TILE // WORD) + word
+                found += np.uintp(bits != 0)  # most are empty, and a branch couldn't be foreseen
+        for word in range(found):
+            in_any_sum[places[word]] |= words[word]
+            listed = list_bits(words[word], places[word] * WORD, _LIKELY_IN_A_WORD, members, listed)
         counts[fold, column, level, sign] = listed - first
 
 
@@ -116,14 +125,14 @@ def _add_members(
 ) -> None:
     # A strip of a few subjects stays in the L2 cache while every sum takes its rows.
     subjects = values.shape[1]
-    for start in range(0, subjects, SUBJECT_LANES):
+    for start in range(0, subjects, STRIP_LANES):
         for place, edge in enumerate(used):
-            prefetch_lanes(values, used[min(place + _EDGES_AHEAD, len(used) - 1)], start)
+            prefetch_strip(values, used[min(place + _EDGES_AHEAD, len(used) - 1)], start)
             part = values[edge, start:]
-            for lane in range(min(SUBJECT_LANES, subjects - start)):
+            for lane in range(min(STRIP_LANES, subjects - start)):
                 strip[edge, lane] = part[lane]
         first = 0
         for place, length in enumerate(lengths):
-            prefetch_lanes(sums, rows[min(place + _SUMS_AHEAD, len(rows) - 1)], start)
+            prefetch_strip(sums, rows[min(place + _SUMS_AHEAD, len(rows) - 1)], start)
             add_rows(strip, members[first : first + length], weight, sums, rows[place], start)
             first += length
