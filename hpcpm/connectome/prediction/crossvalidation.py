@@ -269,7 +269,6 @@ class PredictionProblem:
                 if times_selected is not None and len(times_selected):
                     flags = as_flags(selected[:, :, : len(times_selected)], len(slab.edges))
                     times_selected[..., own][..., slab.where] += flags.sum(axis=0, dtype=np.uint8)
-            strengths[part].finish()
         return strengths, record
 
     def fit(

@@ -62,8 +62,6 @@ def _of_selected_edges(
         # An edge with gaps is all zeros in its own slab, so only its filled twin adds anything.
         strengths[part].add(values, as_bits(signs[None, ..., positions]))
         means[positions] = values.mean(axis=1, dtype=float)
-    for own in strengths:
-        own.finish()
 
     raw = np.tile(problem.outcomes, (len(sets), 1))
     targets = problem.targets(raw, split.training)

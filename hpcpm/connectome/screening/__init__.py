@@ -24,6 +24,10 @@ bits, codes
     Two ways to say at which levels, and with which sign, an edge is selected. See selection_codes.
 strength
     A subject's sum over the selected edges of one sign.
+band
+    The edges for which some level is the strictest that they pass.
+strip
+    A few subjects' values of a slab's edges.
 slab, tile
     The edges that are in memory at once, and those that are in the CPU's cache at once.
 run

@@ -18,6 +18,7 @@ from hpcpm.connectome.screening.simd import (
     list_bits,
     longest_dot,
     padded,
+    prefetch,
 )
 from hpcpm.connectome.screening.training_scores import Folds, TrainingRows, TrainingSets, fill_row
 
@@ -25,6 +26,8 @@ from hpcpm.connectome.screening.training_scores import Folds, TrainingRows, Trai
 _LONGEST_SPAN = 704
 # Nearly always, a word has at most so many borderline edges.
 _LIKELY_IN_A_WORD = 6
+# How early a column's bits are fetched from memory.
+_COLUMNS_AHEAD = 8
 
 
 class _Passing(NamedTuple):
@@ -150,6 +153,7 @@ def _set_bits(passing: _Passing, count: int, cutoffs: np.ndarray, selected: np.n
     for place in range(count):
         column, edge, r = passing.columns[place], passing.edges[place], passing.r[place]
         for level in range(selected.shape[1]):
+            prefetch(selected, (np.intp(column) + _COLUMNS_AHEAD, level, place & 1))
             above, below = r > cutoffs[column, 0, level], -r > cutoffs[column, 1, level]
             bit = np.int64(above | below) << edge % WORD
             selected[column, level, np.uintp(below), edge // WORD] |= bit

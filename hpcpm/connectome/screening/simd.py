@@ -94,8 +94,6 @@ COLUMN_LANES = 4
 PANEL_LANES = 16
 #: Rows that ``add_dots`` takes at once. One sum alone would wait on its own last step.
 ROW_LANES = 4
-#: Subjects that ``add_rows`` takes at once, and how many rows early it asks the cache for each.
-STRIP_LANES, ROWS_AHEAD = 3 * SUBJECT_LANES, 16
 
 _DOUBLES = ir.VectorType(DOUBLE, SUBJECT_LANES)
 
@@ -238,58 +236,14 @@ def longest_dot(largest: int) -> int:
 
 
 @intrinsic
-def prefetch_strip(_: Any, rows: Any, row: Any, start: Any) -> Any:
-    """Ask for ``rows[row, start:][:STRIP_LANES]``, which will soon be needed."""
-    lanes = range(0, STRIP_LANES, 512 // rows.dtype.bitwidth)
+def prefetch(_: Any, array: Any, indices: Any) -> Any:
+    """Ask for the cache line of an element that will soon be needed. It may be out of bounds."""
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
-        rows, row, start = arguments(context, builder, *given)
-        for lane in lanes:
-            rows.prefetch(row, builder.add(start, INDEX(lane)))
+        array, indices = arguments(context, builder, *given)
+        array.prefetch(*indices)
 
-    return types.none(rows, types.intp, types.intp), generate
-
-
-@intrinsic
-def add_rows(_: Any, strip: Any, which: Any, weight: Any, totals: Any, row: Any, start: Any) -> Any:
-    """``totals[row, start:][:STRIP_LANES] += weight * strip[which].sum(axis=0)``, in float64.
-
-    With a weight, the CPU's multipliers do the adding, while its adders convert from float32.
-    ``which`` must be followed in memory by ROWS_AHEAD more places, of any value.
-    """
-
-    def generate(context: Any, builder: Any, *given: Any) -> None:
-        strip, which, weight, totals, row, start = arguments(context, builder, *given)
-        strip.shape[1], weights = INDEX(STRIP_LANES), repeated(builder, weight, _DOUBLES)
-
-        def add(parts: range) -> None:
-            places = {lane: builder.add(start, INDEX(lane)) for lane in parts}
-            sums = {
-                lane: cgutils.alloca_once_value(builder, totals.load(SUBJECT_LANES, row, place))
-                for lane, place in places.items()
-            }
-            with cgutils.for_range(builder, which.shape[0]) as loop:
-                now, soon = (which.item(builder.add(loop.index, INDEX(k))) for k in (0, ROWS_AHEAD))
-                for lane, total in sums.items():
-                    strip.prefetch(soon, lane)
-                    strip.prefetch(soon, lane + SUBJECT_LANES // 2)
-                    add_products(builder, total, weights, strip.load(SUBJECT_LANES, now, lane))
-            for lane, total in sums.items():
-                totals.store(builder.load(total), row, places[lane])
-
-        left = builder.sub(totals.shape[1], start)
-        parts = range(0, STRIP_LANES, SUBJECT_LANES)
-        # A whole strip's sums stay in registers only with AVX-512.
-        is_whole = builder.icmp_signed(">=", left, INDEX(STRIP_LANES))
-        with builder.if_else(builder.and_(is_whole, is_whole.type(has_avx512(context)))) as cases:
-            with cases[0]:
-                add(parts)
-            with cases[1]:
-                for part, lane in enumerate(parts):
-                    with builder.if_then(builder.icmp_signed(">", left, INDEX(lane))):
-                        add(parts[part : part + 1])
-
-    return types.none(strip, which, types.float64, totals, types.intp, types.intp), generate
+    return types.none(array, indices), generate
 
 
 @intrinsic

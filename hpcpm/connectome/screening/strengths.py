@@ -8,20 +8,18 @@ import numpy as np
 from hpcpm.compiling import kernel
 from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_flags
 from hpcpm.connectome.screening.simd import (
-    ROWS_AHEAD,
-    STRIP_LANES,
     SUBJECT_LANES,
-    add_rows,
     aligned_zeros,
     list_bits,
     padded,
-    prefetch_strip,
+    prefetch,
 )
+from hpcpm.connectome.screening.strips import MEMBERS_AHEAD, STRIP_LANES, Lists, add_lists
 
 # At the usual thresholds, few words have more selected edges of one sign.
 _LIKELY_IN_A_WORD = 4
-# How early rows are fetched from memory.
-_EDGES_AHEAD, _SUMS_AHEAD = 12, 4
+# How early a column's bits are fetched from memory.
+_COLUMNS_AHEAD = 4
 
 
 class StrengthBuffer(threading.local):
@@ -50,31 +48,29 @@ class Strengths:
     def __init__(
         self, folds: int, columns: int, levels: int, subjects: int, buffer: StrengthBuffer
     ) -> None:
-        # An edge is added only at the strictest level that it passes.
         self._sums = buffer.zeros(folds, columns, levels, 2, padded(subjects, SUBJECT_LANES))
-        self._counts = np.zeros((folds, columns, levels, 2), np.int64)
+        # By band: each edge counts only at the strictest level that it passes, the strictest first.
+        self._counts = np.zeros((folds, columns, 2, levels), np.int64)
 
     def add(self, values: np.ndarray, selected: np.ndarray, first_fold: int = 0) -> None:
         """Add edges (edge, subject), as a Selector chose them for the folds from this one on."""
         counts = np.zeros_like(self._counts)
         in_any_sum = np.zeros((len(selected), TILE // WORD), np.int64)
-        most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD + ROWS_AHEAD
+        most = selected[:, :, :, 0, 0].size * WORD + _LIKELY_IN_A_WORD + MEMBERS_AHEAD
         members = np.empty(most, np.uint16)  # few of its pages are ever touched
         scratch = np.empty((2, in_any_sum.size), np.int64)
         _list_members(selected, scratch, counts[first_fold:], members, in_any_sum.ravel())
         self._counts += counts
-        rows, used = np.flatnonzero(counts), as_flags(in_any_sum, len(values))
-        strip = aligned_zeros((len(values), STRIP_LANES), np.float32)
-        sums = self._sums.reshape(counts.size, -1)
-        _add_members(
-            values, np.flatnonzero(used), members, counts.ravel()[rows], rows, 1.0, strip, sums
+        lengths = counts.reshape(-1, counts.shape[-1])
+        networks = np.flatnonzero(lengths @ np.ones(lengths.shape[1], np.int64))
+        lists = Lists(
+            *np.divmod(networks, 2),
+            np.append(0, lengths.take(networks, axis=0).cumsum()),
+            members,
+            np.flatnonzero(as_flags(in_any_sum, len(values))),
         )
-
-    def finish(self) -> None:
-        """Let each level take in the edges of the stricter ones. Nothing may be added after."""
-        for bands in self._sums, self._counts:
-            for level in reversed(range(bands.shape[2] - 1)):
-                bands[:, :, level] += bands[:, :, level + 1]
+        strip = aligned_zeros((len(values), STRIP_LANES), np.float32)
+        add_lists(values, lists, 1.0, strip, self._sums.reshape(-1, *self._sums.shape[2:]))
 
     def of(self, fold: int) -> np.ndarray:
         """(column, level, sign, subject), with padding after the last subject."""
@@ -82,7 +78,7 @@ class Strengths:
 
     def edge_counts(self, fold: int) -> np.ndarray:
         """(column, level, sign)"""
-        return self._counts[fold]
+        return self._counts[fold].cumsum(axis=-1)[..., ::-1].mT
 
 
 @kernel(reorder_sums=True)
@@ -93,46 +89,21 @@ def _list_members(
     members: np.ndarray,
     in_any_sum: np.ndarray,
 ) -> None:
-    """Fill in each sum's ``counts`` (fold, column, level, sign), and its edges, sum after sum."""
+    """Fill in ``counts`` (fold, column, sign, band), and each one's edges in that order."""
     tiles, folds, columns, levels, signs, _ = selected.shape
     words, places, listed = scratch[0], scratch[1], 0
-    for fold, column, level, sign in np.ndindex(folds, columns, levels, signs):
-        first, found = listed, np.uintp(0)
+    for fold, column, sign, band in np.ndindex(folds, columns, signs, levels):
+        level, first, found = levels - 1 - band, listed, np.uintp(0)
         for tile in range(tiles):
+            prefetch(selected, (tile, fold, column + _COLUMNS_AHEAD, level, sign))
             own = selected[tile, fold, column]
             for word in range(TILE // WORD):
                 bits = own[level, sign, word]
-                if level + 1 < levels:
+                if band:
                     bits &= ~own[level + 1, sign, word]
                 words[found], places[found] = bits, tile * (TILE // WORD) + word
                 found += np.uintp(bits != 0)  # most are empty, and a branch couldn't be foreseen
         for word in range(found):
             in_any_sum[places[word]] |= words[word]
             listed = list_bits(words[word], places[word] * WORD, _LIKELY_IN_A_WORD, members, listed)
-        counts[fold, column, level, sign] = listed - first
-
-
-@kernel(reorder_sums=True)
-def _add_members(
-    values: np.ndarray,
-    used: np.ndarray,
-    members: np.ndarray,
-    lengths: np.ndarray,
-    rows: np.ndarray,
-    weight: float,
-    strip: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    # A strip of a few subjects stays in the L2 cache while every sum takes its rows.
-    subjects = values.shape[1]
-    for start in range(0, subjects, STRIP_LANES):
-        for place, edge in enumerate(used):
-            prefetch_strip(values, used[min(place + _EDGES_AHEAD, len(used) - 1)], start)
-            part = values[edge, start:]
-            for lane in range(min(STRIP_LANES, subjects - start)):
-                strip[edge, lane] = part[lane]
-        first = 0
-        for place, length in enumerate(lengths):
-            prefetch_strip(sums, rows[min(place + _SUMS_AHEAD, len(rows) - 1)], start)
-            add_rows(strip, members[first : first + length], weight, sums, rows[place], start)
-            first += length
+        counts[fold, column, sign, band] = listed - first
