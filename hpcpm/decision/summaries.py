@@ -23,7 +23,7 @@ _OUR_COLUMNS = (
     *("nlml", "nlml_sampled", "nlml_sampled_se", "iterations", "converged", "measure", "mean"),
     *("se", "median", "q1", "q3", "variance", "variance_between", "variance_within", "collapsed"),
     *("scale", "other", "correlation", "reward_rate", "row", "simulated", "observed", "lower"),
-    *("upper", "pseudo_r2"),
+    *("upper", "pseudo_r2", "sd_se", "sd_lower", "sd_upper", "ess", "rhat"),
 )
 
 

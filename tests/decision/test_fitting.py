@@ -16,6 +16,7 @@ from hpcpm.decision.hierarchy.modes import settle
 from hpcpm.decision.hierarchy.population import Modes, Population
 from hpcpm.decision.model import as_model
 from hpcpm.decision.sessions import Sessions
+from hpcpm.decision.summaries import labelled
 from tests.decision.studies import MODELS, SMOOTH, fitted, with_misses
 from tests.oracles import twostep as oracle
 
@@ -243,6 +244,18 @@ def test_a_stored_result_has_the_same_tables_whatever_its_factors_are_called(sma
     assert list(stored["models"])[:3] == ["model", "status_level", "Arm / 组"]
     for name, table in fresh.items():
         pd.testing.assert_frame_equal(stored[name], table)
+
+
+def test_a_cell_keeps_its_label_if_its_factor_has_the_name_of_any_of_our_columns(small):
+    """Such as ess, for a split on the Epworth Sleepiness Scale."""
+    options = {"covariance": "full", "permutations": 0}
+    tables = fitted(small.assign(ess=small.group), SMOOTH, by="ess", **options)
+    assert set(tables["population"].ess_level) == {"control", "patient"}
+    for name, table in tables.items():
+        if "ess_level" in table:
+            ours = table.columns.difference(["subject", "condition", "ess_level"])
+            renamed = labelled(pd.DataFrame(columns=ours), ours)
+            assert list(renamed) == [f"{column}_level" for column in ours], name
 
 
 def test_simulated_stay_probabilities_follow_the_observed_ones():
