@@ -89,6 +89,7 @@ class Symbol(NDArrayOperatorsMixin):
 
     __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
     __itruediv__, __ipow__ = map(_in_place, (np.divide, np.power))
+    __ifloordiv__, __imod__ = map(_in_place, (np.floor_divide, np.remainder))
     __iand__, __ior__ = map(_in_place, (np.bitwise_and, np.bitwise_or))
 
     def __init__(self, graph: Graph, steps: Any) -> None:

@@ -72,6 +72,7 @@ def assert_as_numpy(trials, *lines):
         "column = q.second[None, :, trial.choice2]; column[0, trial.state] += p.y",
         "entry = q.first[trial.choice1, ...]; entry += p.y",
         "entry = q.first[trial.choice1]; entry += p.y; level = q.level; level *= 2",
+        "q.level += trial.reward; q.level %= 2; q.first[trial.state] //= 0.25; q.seen %= 0.5",
         "q.first += trial.reward; np.clip(q.first, 0, 2, out=q.first)",
         "np.multiply(q.first, p.x, out=q.second[trial.state])",
         "total = q.second[:1].sum(axis=0); total += 1",
