@@ -121,8 +121,7 @@ class ModelFit:
         for cohort, (fit, posterior, _) in zip(self.cohorts, self.cell_fits, strict=True):
             normal = random.standard_normal((len(cohort.sessions), count, len(cohort.model.scales)))
             parts.append(laplace_draws(cohort, fit.population, posterior.points, normal))
-        points = np.concatenate(parts)[self._order]
-        return to_natural(self.model, points.reshape(-1, points.shape[2]))[0].reshape(points.shape)
+        return to_natural(self.model, np.concatenate(parts)[self._order])[0]
 
     def tables(self, checks: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         plan, table, posterior = self.plan, self.plan.sessions.table, self.posteriors

@@ -91,10 +91,15 @@ class FitPlan:
         return len(set(self.tests.scheme_of)) if self.tests else 0
 
     @property
+    def _given_factors(self) -> list[str]:
+        """Those of ``by``, or else of the formula."""
+        variables = self.design.variables if self.design else {}
+        return self.by or [name for name, variable in variables.items() if variable.is_factor]
+
+    @property
     def factors(self) -> list[str]:
         """The columns that summaries are split by."""
-        variables = self.design.variables if self.design else {}
-        factors = self.by or [name for name, variable in variables.items() if variable.is_factor]
+        factors = self._given_factors
         has_conditions = self.sessions.table.condition.nunique() > 1
         return factors + ["condition"] * (has_conditions and "condition" not in factors)
 
@@ -121,8 +126,7 @@ class FitPlan:
         The bias shrinks as sessions lengthen, so its difference between two levels goes with the
         log of their ratio, while a test's standard error shrinks with the root of the sessions.
         """
-        variables = self.design.variables if self.design else {}
-        for name in self.by or [name for name in variables if variables[name].is_factor]:
+        for name in self._given_factors:
             levels = pd.Series(np.log(trials.clip(1))).groupby(self.sessions.table[name].to_numpy())
             logs, counts = levels.mean(), levels.size()
             for few, many in itertools.combinations(logs.sort_values().index, 2):

@@ -80,10 +80,11 @@ def _transform_all(scales: np.ndarray, points: np.ndarray, out: np.ndarray) -> N
 
 
 def to_natural(model: TracedModel, points: np.ndarray) -> np.ndarray:
-    """(2, point, parameter): points on the natural scale, and its slope at each."""
-    out = np.empty((2, *points.shape))
-    _transform_all(model.scales, np.ascontiguousarray(points, dtype=float), out)
-    return out
+    """(2, ..., parameter): points on the natural scale, and its slope at each."""
+    rows = np.ascontiguousarray(points, dtype=float).reshape(-1, points.shape[-1])
+    out = np.empty((2, *rows.shape))
+    _transform_all(model.scales, rows, out)
+    return out.reshape(2, *points.shape)
 
 
 @compiled()

@@ -76,7 +76,7 @@ def invert(matrix: np.ndarray, size: int, inverse: np.ndarray) -> float:
     return half
 
 
-def semidefinite(matrices: np.ndarray) -> np.ndarray:
-    """Symmetric matrices with each negative eigenvalue raised to zero."""
+def semidefinite(matrices: np.ndarray, floor: float = 0) -> np.ndarray:
+    """Symmetric matrices with each eigenvalue that is under the floor raised to it."""
     values, vectors = np.linalg.eigh(matrices)
-    return vectors * values.clip(0)[..., None, :] @ vectors.mT
+    return vectors * values.clip(floor)[..., None, :] @ vectors.mT

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcpm.compiling import compiled
 from hpcpm.decision.hierarchy.e_step import ScoreSums
-from hpcpm.decision.hierarchy.linalg import invert
+from hpcpm.decision.hierarchy.linalg import invert, semidefinite
 from hpcpm.decision.hierarchy.population import Population
 
 VARIANCE_FLOOR = 1e-4
@@ -145,14 +145,9 @@ def _covariance_step(covariances: np.ndarray, sums: ScoreSums) -> np.ndarray:
     start = current = ahead = (covariances - floor).ravel() / scales
     for count in range(_PROJECTIONS):
         slope = sums.covariance_score * scales - information @ (ahead - start)
-        following = _at_least(0, (ahead + rate * slope).reshape(shape)).ravel()
+        following = semidefinite((ahead + rate * slope).reshape(shape)).ravel()
         current, ahead = following, following + count / (count + 3) * (following - current)
     return (current * scales).reshape(shape) + floor
-
-
-def _at_least(floor: float, covariances: np.ndarray) -> np.ndarray:
-    sizes, axes = np.linalg.eigh(covariances)
-    return (axes * sizes.clip(floor)[:, None]) @ axes.mT
 
 
 def advance(population: Population, target: Population, share: float) -> Population:
@@ -161,7 +156,9 @@ def advance(population: Population, target: Population, share: float) -> Populat
         target.coefficients - population.coefficients
     )
     covariances = population.covariances + share * (target.covariances - population.covariances)
-    return Population(means, _at_least(VARIANCE_FLOOR, covariances) if share > 1 else covariances)
+    if share > 1:
+        covariances = semidefinite(covariances, VARIANCE_FLOOR)
+    return Population(means, covariances)
 
 
 def collapsed(covariances: np.ndarray) -> np.ndarray:

@@ -16,8 +16,9 @@ from hpcpm.readers.trials.rows import MISS_WORDS
 from hpcpm.readers.trials.session_grid import SessionGrid
 
 _MISS_NUMBERS = (99, 999, 9999)
-#: A session with this many zeros, and this share of them, is more likely coded from 0 than missed.
-MANY_ZEROS, SHARE_OF_ZEROS = 10, 0.1
+# A value on this many of a session's rows, and this share of them, may be an option and no miss.
+_MANY_ROWS, _SHARE_OF_ROWS = 10, 0.1
+# The same for a whole study, as a share of its rows.
 _MOST_MISSES = 0.15
 #: A choice is stored in one byte.
 MOST_OPTIONS = 100
@@ -97,6 +98,12 @@ def _is_miss(value: Level) -> bool:
         if isinstance(value, str)
         else value in _MISS_NUMBERS or value < -1
     )
+
+
+def has_many(rows: np.ndarray, sessions: np.ndarray) -> np.ndarray:
+    """(session,): whether it has too many of these rows for them to be taken for misses."""
+    counts = np.bincount(sessions, rows)
+    return (counts >= _MANY_ROWS) & (counts / np.bincount(sessions) >= _SHARE_OF_ROWS)
 
 
 def in_order(value: Level) -> tuple[bool, Level]:
@@ -210,14 +217,13 @@ def _refuse_others(column: CodedColumn, options: Sequence[Level], sessions: np.n
     is_one_unused = not chosen[:, :-1].any(axis=0).all()
     for value in [value for value in (*column.values, "") if value not in levels]:
         rows = column.places < 0 if value == "" else column.rows(value)
-        counts = np.bincount(sessions, rows)
-        is_many = (counts >= MANY_ZEROS) & (counts / np.bincount(sessions) >= SHARE_OF_ZEROS)
-        if value in (-1, 0):
+        is_many = has_many(rows, sessions)
+        if value in (-1, 0):  # a miss in some logs, and an option in others
             is_wrong = is_one_unused or bool((is_many & lacks_one).any())
+        elif value == "" or _is_miss(value):
+            is_wrong = is_one_unused and bool(is_many.any())
         else:
-            is_wrong = (
-                (is_one_unused and bool(is_many.any())) if value == "" or _is_miss(value) else True
-            )
+            is_wrong = True
         if is_wrong:
             raise InputError(
                 f"{column.name!r} has {clean(value)!r} in {column.table.place(rows.argmax())}, "

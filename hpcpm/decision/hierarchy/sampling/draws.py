@@ -118,9 +118,8 @@ class Draws:
         parts = []
         for span in spans(self.points.shape[2], _SESSIONS_AT_ONCE):
             points = self.points[:, :, span.start : span.stop]
-            natural = to_natural(self.model, points.reshape(-1, points.shape[3]))[0]
             quantiles = np.quantile(points, _MEDIAN_AND_INTERVAL, axis=(0, 1)).astype(float, "C")
-            sds = natural.reshape(points.shape).std(axis=(0, 1))
+            sds = to_natural(self.model, points)[0].std(axis=(0, 1))
             parts.append([*quantiles, sds, split_rhat(points) <= _HIGHEST_SESSION_RHAT])
         return SessionSummary(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -128,7 +127,7 @@ class Draws:
         """(session, draw, parameter): some draws that lie far apart, on the natural scale."""
         pooled = self.points.reshape(-1, *self.points.shape[2:])
         points = pooled[np.linspace(0, len(pooled) - 1, count).astype(int)].swapaxes(0, 1)
-        return to_natural(self.model, np.vstack(points))[0].reshape(points.shape)
+        return to_natural(self.model, points)[0]
 
     @property
     def _factors(self) -> np.ndarray:

@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from hpcpm.decision.tasks.codings import (
-    MANY_ZEROS,
-    SHARE_OF_ZEROS,
-    CodedColumn,
-    Codes,
-    Decoded,
-    Level,
-)
+from hpcpm.decision.tasks.codings import CodedColumn, Codes, Decoded, Level, has_many
 from hpcpm.decision.tasks.twostep.trials import COMMON_CHANCE, EVENTS, SWAP_NOTE, carry_misses
 from hpcpm.errors import InputError, listing
 from hpcpm.readers.tabular.table import Table
@@ -118,9 +111,7 @@ def _option_codes(
     if 0 in values and 0 not in levels:
         # Files coded 0 and 1 among files coded 1 and 2 would seem to miss half their trials.
         never_last = ~np.isin(sessions, sessions[column.rows(levels[-1])]) & rows
-        zeros = np.bincount(sessions, column.rows(0) & never_last)
-        is_many = (zeros >= MANY_ZEROS) & (zeros / np.bincount(sessions) >= SHARE_OF_ZEROS)
-        suspects = is_many[sessions]
+        suspects = has_many(column.rows(0) & never_last, sessions)[sessions]
         if leads_on(0, suspects) and (column.rows(levels[0]) & suspects).any():
             raise column.unclear(values, rows)
     return [*levels]
