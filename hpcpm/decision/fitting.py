@@ -11,12 +11,12 @@ from hpcpm.calls import Options
 from hpcpm.decision.options import (
     Algorithm,
     Covariance,
-    Draws,
+    DrawCount,
     Fixed,
     GivenModels,
     HyperpriorsOption,
 )
-from hpcpm.decision.predictions.trials import fit_tables
+from hpcpm.decision.predictions.trials import tables_with_trials
 from hpcpm.decision.sessions import ExclusionsOption
 from hpcpm.decision.study_fit import StudyFit, algorithm_of, models_and_priors
 from hpcpm.decision.task import GivenTask
@@ -42,7 +42,7 @@ def _check_options(options: Options) -> None:
         models_and_priors(options)
 
 
-@analysis(method_version=4, tables=fit_tables, check_options=_check_options)
+@analysis(method_version=4, tables=tables_with_trials, check_options=_check_options)
 def fit(
     data: Data,
     models: GivenModels,
@@ -55,7 +55,7 @@ def fit(
     covariance: Covariance = "diagonal",
     hyperpriors: HyperpriorsOption | None = None,
     fixed: Fixed | None = None,
-    draws: Draws = 500,
+    draws: DrawCount = 500,
     permutations: Permutations = 1000,
     exclude: Annotated[
         Literal["paper"] | Mapping[str, Any] | None, read_as(ExclusionsOption)

@@ -36,7 +36,7 @@ def _with_distinct_names(models: list[str | Model]) -> list[str | Model]:
 _Width = Annotated[float, Field(ge=1e-6, le=1e12)]
 Algorithm = Annotated[Literal["sampled", "robust", "plain"], Formerly("robust")]
 Covariance = Literal["diagonal", "full"]
-Draws = Annotated[Count, Field(ge=0, le=100_000), AfterValidator(_none_or_enough)]
+DrawCount = Annotated[Count, Field(ge=0, le=100_000), AfterValidator(_none_or_enough)]
 # A name stays a name, since it may be that of an earlier fit's own model. See `priors.py`.
 GivenModel = Annotated[
     str | Model,

@@ -22,7 +22,7 @@ from hpcpm.decision.model import Model, as_model, name_or_record
 from hpcpm.decision.options import (
     Algorithm,
     Covariance,
-    Draws,
+    DrawCount,
     FitSettings,
     GivenModels,
 )
@@ -103,7 +103,7 @@ def recover(
     trials: TrialCount | None = None,
     algorithm: Algorithm = "sampled",
     covariance: Covariance = "diagonal",
-    draws: Draws = 500,
+    draws: DrawCount = 500,
     seed: Seed = 0,
     out: StorePath | None = None,
     client: Client | None = None,

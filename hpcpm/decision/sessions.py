@@ -38,13 +38,13 @@ class Sessions:
     def of(cls, data: Data, where: str | None = None) -> "Sessions":
         dataset = open_data(data, "trials")
         task, table = task_of(dataset), columns_along(dataset, "session")
-        is_users = isinstance(data, xr.Dataset)  # so it may have been built or changed by hand
-        if is_users:
+        may_be_edited = isinstance(data, xr.Dataset)  # by hand, unlike a store
+        if may_be_edited:
             dataset = as_declared(dataset, "trials", task.variables)
             unknown = BY_TRIAL, np.broadcast_to(np.nan, [dataset.sizes[name] for name in BY_TRIAL])
             if untimed := [name for name in task.times if name not in dataset.variables]:
                 dataset = dataset.assign(dict.fromkeys(untimed, unknown))
-        events = task.events(dataset, is_users)
+        events = task.events(dataset, may_be_edited)
         is_padding = np.arange(dataset.sizes["trial"]) >= table.length.to_numpy()[:, None]
         for values in events.values():
             values[is_padding] = -1 if values.dtype.kind == "i" else np.nan

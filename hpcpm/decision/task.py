@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -238,9 +239,10 @@ def check_task(task: Task | None, sessions: Sessions, models: Sequence[TracedMod
         played = study_environment(task, sessions, models, 0)
         everyone, trials = np.arange(len(sessions.table)), sessions.dataset.sizes["trial"]
         some = everyone[: max(1, TRIALS_AT_ONCE // trials)]
+        is_second = np.zeros(len(some), bool)
         for model in models:
             typical = to_natural(model, Population.of(model).coefficients)[0].repeat(len(some), 0)
-            played.play(played.game(model), typical, some, some < 0, trials, generator(0, "task"))
+            played.play(played.game(model), typical, some, is_second, trials, generator(0, "task"))
 
 
 def study_environment(
@@ -283,7 +285,7 @@ def stored_environment(
     # Each session's trials close up over its gaps, and then repeat to the longest one's length.
     is_played = played.replayed[PLAYED]
     usable = np.flatnonzero(is_played.any(axis=1))
-    kept = usable[:: -(-len(usable) // _SESSIONS_KEPT)]
+    kept = usable[:: math.ceil(len(usable) / _SESSIONS_KEPT)]
     counts = is_played[kept].sum(axis=1, keepdims=True)
     order = np.argsort(~is_played[kept], axis=1, kind="stable")
     trials = np.take_along_axis(order, np.arange(counts.max()) % counts, axis=1)

@@ -11,12 +11,12 @@ def laplace_draws(
     cohort: Cohort, population: Population, modes: np.ndarray, normal: np.ndarray
 ) -> np.ndarray:
     """Turn standard normal draws (session, draw, parameter) into those of Laplace's posterior."""
-    _shape(population.prior_for(cohort), Modes.at(cohort, modes).terms, normal)
+    _correlate(population.prior_for(cohort), Modes.at(cohort, modes).terms, normal)
     return modes[:, None] + normal
 
 
 @compiled()
-def _shape(prior: Prior, terms: np.ndarray, draws: np.ndarray) -> None:
+def _correlate(prior: Prior, terms: np.ndarray, draws: np.ndarray) -> None:
     """Give each unit's draws the inverse of its Hessian for their covariance."""
     size, widest = draws.shape[2], prior.precisions.shape[1]
     factor, solved = np.empty((widest, widest)), np.empty(widest)

@@ -71,7 +71,7 @@ def trial_groups(
     return {_GROUP: xr.Dataset(variables, attrs={"columns": names})}
 
 
-def fit_tables(fit: xr.DataTree) -> dict[str, pd.DataFrame]:
+def tables_with_trials(fit: xr.DataTree) -> dict[str, pd.DataFrame]:
     """Those that are stored, and the table ``trials`` if the fit is recent enough to have it."""
     tables = stored_tables(fit)
     if _GROUP not in fit.children:
@@ -82,9 +82,8 @@ def fit_tables(fit: xr.DataTree) -> dict[str, pd.DataFrame]:
         np.arange(group.sizes["fitted_trial"]) < group["length"].values[:, None]
     )
     for (model, name), values in zip(group.attrs["columns"], group["values"].values, strict=True):
-        parts.setdefault(model, {"trial": group["trial"].values[trials]})[name] = values[
-            sessions, trials
-        ]
+        own = parts.setdefault(model, {"trial": group["trial"].values[trials]})
+        own[name] = values[sessions, trials]
     labels = tables["sessions"][list(_KEYS[:3])].groupby("model")
     each = [
         labels.get_group(model).take(sessions).assign(**columns) for model, columns in parts.items()

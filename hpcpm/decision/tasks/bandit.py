@@ -10,7 +10,7 @@ from hpcpm.decision.compiler.model import TracedModel
 from hpcpm.decision.compiler.trial import Trial
 from hpcpm.decision.tasks import chances
 from hpcpm.decision.tasks.environment import Batch, Columns, Environment
-from hpcpm.decision.tasks.paradigm import Measures, Paradigm, options_of, stays, typical
+from hpcpm.decision.tasks.paradigm import Measures, Paradigm, stays, typical
 
 MOST_ARMS = 16
 _PAYS = {"outcome": (-1, 1), "gain": (0, 1), "loss": (-1, 0)}
@@ -58,7 +58,8 @@ def _schedule(
 def _standard(
     models: Sequence[TracedModel], drift: float = 0.05, bounds: tuple[float, float] = (0.1, 0.9)
 ) -> Environment:
-    read, arms = {name for model in models for name in model.columns}, options_of(models)
+    arms = models[0].layout.responses[0].options
+    read = {name for model in models for name in model.columns}
     outcomes = tuple(name for name in _PAYS if name in read) or ("outcome",)
     return Environment(
         "bandit",

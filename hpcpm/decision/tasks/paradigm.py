@@ -121,7 +121,7 @@ class Paradigm:
         timed = {name: [choice] for name, choice in self.times.items() if choice}
         return dict.fromkeys(self.outcomes, list(self.responses)[:1]) | timed
 
-    def events(self, dataset: xr.Dataset, is_users: bool) -> dict[str, np.ndarray]:
+    def events(self, dataset: xr.Dataset, may_be_edited: bool) -> dict[str, np.ndarray]:
         """Copies of its columns. A Dataset of the user's may have been changed by hand."""
         sizes = {name: dataset.sizes[name] for name in BY_TRIAL}
         names = [*self.responses, *self.inputs, *self.outcomes]
@@ -245,8 +245,3 @@ def summed(measures: Measures) -> dict[str, np.ndarray]:
         )
         for name, (values, taken) in measures.items()
     }
-
-
-def options_of(models: Sequence[TracedModel]) -> int:
-    """How many the first model's first response has."""
-    return models[0].layout.responses[0].options

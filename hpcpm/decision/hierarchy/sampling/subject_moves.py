@@ -38,7 +38,7 @@ def move_sessions(
     modes, alone = _modes(factors, gradients, normals), np.arange(len(state.nll))
     for move in moves:
         steps, log_ratios = _propose(move, normals, modes, factors, random)
-        accepted = _settle(target, state, combine(weights, steps), alone, log_ratios, random)
+        accepted = _metropolis(target, state, combine(weights, steps), alone, log_ratios, random)
         _add_where(normals, steps, accepted)
 
 
@@ -84,7 +84,7 @@ def move_subjects(
             log_ratios[subject_of[session]] += change
         shifts = combine(weights, steps)
         add_into(shifts, 1.0, combine(own_weights, own_steps))
-        accepted = _settle(target, state, shifts, subject_of, log_ratios, random)
+        accepted = _metropolis(target, state, shifts, subject_of, log_ratios, random)
         _add_where(shared, steps, accepted)
         _add_where(own, own_steps, accepted)
 
@@ -177,7 +177,7 @@ def _log_prior_changes(normals: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 @subroutine()
-def _settle(
+def _metropolis(
     target: Target,
     state: State,
     shifts: np.ndarray,

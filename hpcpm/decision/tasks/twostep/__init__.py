@@ -28,9 +28,11 @@ class _TwoStep(Paradigm):
     complete, facts = staticmethod(trials.complete), staticmethod(trials.facts)
     derived, count_misses = staticmethod(trials.derived), staticmethod(trials.count_misses)
 
-    def events(self, dataset: xr.Dataset, is_users: bool) -> dict[str, np.ndarray]:
+    def events(self, dataset: xr.Dataset, may_be_edited: bool) -> dict[str, np.ndarray]:
         events = np.stack([dataset[name].values for name in EVENTS])
-        return dict(zip(EVENTS, trials.carry_misses(events) if is_users else events, strict=True))
+        if may_be_edited:
+            events = trials.carry_misses(events)
+        return dict(zip(EVENTS, events, strict=True))
 
     def decode(
         self, trials: TrialTable, sessions: SessionGrid, codes: Codes, notes: list[str]
