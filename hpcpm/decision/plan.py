@@ -130,6 +130,7 @@ class FitPlan:
             levels = pd.Series(np.log(trials.clip(1))).groupby(self.sessions.table[name].to_numpy())
             logs, counts = levels.mean(), levels.size()
             for few, many in itertools.combinations(logs.sort_values().index, 2):
+                # Two equal groups with so many sessions in all would have the same error.
                 sessions = 4 / (1 / counts[few] + 1 / counts[many])
                 if (logs[many] - logs[few]) * np.sqrt(sessions) > _MOST_UNEVENNESS:
                     return (

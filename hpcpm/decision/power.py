@@ -155,6 +155,7 @@ def power(
         functools.partial(_estimate, options, plans),
         functools.partial(_compute, options, plans),
         rehearse=functools.partial(_rehearse, options, plans),
+        # Version 3 changed only how models are compared, and none are here.
         unchanged_since=2 if first_same_version(options, [chosen]) < 4 else 4,
         kept_as={
             "model": model and name_or_record(chosen),

@@ -88,6 +88,7 @@ def first_same_version(options: Options, models: list[Model]) -> int:
     uses_typical = options.algorithm == "robust" or options.fit is None
     if options.algorithm == "sampled" or (is_named and uses_typical):
         return 4
+    # Version 3 compares models on the responses that all of them count.
     return 3 if any(model.may_skip_responses for model in models) else 2
 
 

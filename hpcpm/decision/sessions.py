@@ -24,6 +24,10 @@ from hpcpm.store.filtering import columns_along, matching_columns, rows_matching
 from hpcpm.store.reading import Data, open_data
 from hpcpm.store.schemas import BY_TRIAL, as_declared
 
+_LIBRARY_BYTES, _BYTES_PER_TRIAL = 300 * 2**20, 30
+# The rules of Onysk and Seriès (2020).
+_PAPERS_EXCLUSIONS = {"missed": 9, "reward_sd": 2}
+
 
 @dataclass(frozen=True)
 class Sessions:
@@ -260,7 +264,7 @@ class Exclusions(Settings):
 
 def _as_exclusions(given: Any) -> Any:
     if given == "paper":
-        return Exclusions.parse({"missed": 9, "reward_sd": 2})
+        return Exclusions.parse(_PAPERS_EXCLUSIONS)
     if isinstance(given, dict):
         return Exclusions.parse(given)
     if given is None or isinstance(given, Exclusions):
@@ -293,7 +297,7 @@ def exclude(sessions: Sessions, exclusions: Exclusions | None) -> tuple[Sessions
 
 def worker_bytes(trials: int, numbers: float = 0) -> float:
     """About the memory of the libraries, a study of this many trials, and more float64 numbers."""
-    return 300 * 2**20 + 30 * trials + 8 * numbers
+    return _LIBRARY_BYTES + _BYTES_PER_TRIAL * trials + 8 * numbers
 
 
 def subjects_to_time(subjects: int) -> int:

@@ -128,7 +128,11 @@ def refit(
 def _next_step_size(
     last_step: np.ndarray | None, step: np.ndarray, step_size: float, is_late: bool
 ) -> tuple[float, float]:
-    """The share of this step to take, and the share by which to judge whether it is small."""
+    """The share of this step to take, and the share by which to judge whether it is small.
+
+    By the angle from the last step: a turn back halves the share, a straight run stretches it
+    beyond 1, and anything else brings it back to 1.
+    """
     if last_step is None:
         return 1.0, 1.0
     along = step @ last_step

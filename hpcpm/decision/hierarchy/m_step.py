@@ -164,4 +164,5 @@ def advance(population: Population, target: Population, share: float) -> Populat
 def collapsed(covariances: np.ndarray) -> np.ndarray:
     """(level, parameter): whether a parameter has no variance left, given the others."""
     left = 1 / np.linalg.inv(covariances).diagonal(axis1=1, axis2=2)
+    # An eigenvalue at the floor leaves one of n parameters at most n floors. 1% is for rounding.
     return left <= 1.01 * covariances.shape[1] * VARIANCE_FLOOR

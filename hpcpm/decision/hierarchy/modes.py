@@ -30,6 +30,8 @@ _WIDEST_SPREAD = 1.5
 _RATE_SPREAD, _OTHER_SPREAD = 1.5, 0.75
 # A gain in nats that is more than two searches for one mode would differ by.
 _REAL_GAIN = 0.01
+# A Hessian that isn't finite never becomes positive definite, however much of the prior is added.
+_LARGEST_WEIGHT = 1e30
 
 
 @inlined()
@@ -69,8 +71,8 @@ def factorise_hessian(
     """
     first, sessions = prior.bounds[unit], prior.bounds[unit + 1] - prior.bounds[unit]
     size, precisions = prior.means.shape[1], prior.precisions
-    last = True
-    while weight < 1e30:
+    was_definite = True
+    while weight < _LARGEST_WEIGHT:
         for row in range(sessions * size):
             for column in range(row + 1):
                 factor[row, column] = weight * precisions[sessions, row, column]
@@ -81,9 +83,9 @@ def factorise_hessian(
                     entry = terms[first + session, 1 + size + row * size + column]
                     factor[corner + row, corner + column] += entry
         definite = factorise(factor, sessions * size)
-        if definite and last:
+        if definite and was_definite:  # after a failure, it takes one doubling more than enough
             break
-        weight, last = 2 * weight, definite
+        weight, was_definite = 2 * weight, definite
     return weight == 1
 
 

@@ -11,7 +11,10 @@ from hpcpm.readers.trials.session_grid import SessionGrid
 _TELLING_TRIALS = 40
 # Outcomes may be the same for everyone, and then people who keep to one option do agree.
 _TELLING_SWITCHES = 10
-_ODD_NUMBER = np.uint64(0x9E3779B97F4A7C15)
+# Missed trials are all alike, so a stretch tells only if this share of it is complete.
+_TELLING_SHARE = 0.75
+# The multiplier of Fibonacci hashing: 2**64 over the golden ratio.
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def refuse_copies(
@@ -28,7 +31,7 @@ def refuse_copies(
             if values.dtype.kind == "f"
             else values.astype(np.uint64)
         )
-        keys = (keys ^ bits ^ bits >> np.uint64(32)) * _ODD_NUMBER + np.uint64(1)
+        keys = (keys ^ bits ^ bits >> np.uint64(32)) * _HASH_MULTIPLIER + np.uint64(1)
     complete, first = task.complete(columns), columns[names[0]]
     is_switch = np.zeros_like(complete)
     is_switch[:, 1:] = (first[:, 1:] != first[:, :-1]) & is_known(first)[:, 1:]
@@ -62,9 +65,10 @@ def _repeats(keys: np.ndarray, complete: np.ndarray) -> list[tuple[int, int, int
         return []
     hashes, known = np.zeros((len(keys), starts), np.uint64), np.zeros((len(keys), starts), np.int8)
     for shift in range(_TELLING_TRIALS):
-        hashes = (hashes ^ hashes >> np.uint64(29)) * _ODD_NUMBER + keys[:, shift : shift + starts]
+        hashes = (hashes ^ hashes >> np.uint64(29)) * _HASH_MULTIPLIER
+        hashes += keys[:, shift : shift + starts]
         known += complete[:, shift : shift + starts]
-    is_telling = known >= 0.75 * _TELLING_TRIALS
+    is_telling = known >= _TELLING_SHARE * _TELLING_TRIALS
     hashes = np.where(is_telling, hashes, np.arange(starts, dtype=np.uint64))
     order = hashes.argsort(axis=1, kind="stable")
     is_again = np.diff(np.take_along_axis(hashes, order, axis=1)) == 0

@@ -164,7 +164,9 @@ def _reversed_sessions(
         return np.bincount(sessions.of_row, values & seen)
 
     trials, lead = total(seen), total(choice1 == state) - total(choice1 != state)
+    # Each session's log odds of the direct mapping against the reversed one.
     log_odds = lead * np.log(COMMON_CHANCE / (1 - COMMON_CHANCE))
+    # Its log odds of either mapping against states that come by chance.
     over_chance = trials / 2 * np.log(4 * COMMON_CHANCE * (1 - COMMON_CHANCE))
     over_chance += np.logaddexp(log_odds / 2, -log_odds / 2) - np.log(2)
     decisive = np.log(_DECISIVE_ODDS * len(trials))
