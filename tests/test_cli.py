@@ -57,6 +57,7 @@ def test_init_check_run_and_report(command, study):
     status, said = command("check", "job.toml")
     assert status == 0
     assert "step 2 (cpm): its data come from an earlier step" in said
+    assert re.search(r"step 1 .*Import 40 subjects.*CPU time", said)
     assert not Path("data").exists()
 
     status, said = command("run", "job.toml")
@@ -64,7 +65,10 @@ def test_init_check_run_and_report(command, study):
     assert re.search(r"outcome .*network .*\n *score .*positive", said)
     assert Path("results/cpm.html").exists()
     assert command("report", "results/cpm.zarr", "--out", "data")[0] == 2
-    assert "finished already" in command("check", "job.toml")[1]
+    said = command("check", "job.toml")[1]
+    assert "step 1 (import_connectomes): its store is finished." in said
+    assert "step 2 (cpm): finished already" in said
+    assert "CPU time" not in said and "GiB" not in said
 
     status, said = command("init")
     assert (status, "repeats = 1\n" in job.read_text()) == (2, True)

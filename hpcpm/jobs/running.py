@@ -91,6 +91,12 @@ class Job:
 
     def _cost(self, step: Step, loading: float) -> str:
         estimate, is_analysis = step.estimate(), isinstance(step.call, AnalysisCall)
+        # An analysis compares its fingerprint itself. An import may have to read all of its data.
+        if not is_analysis and step.out and is_whole(step.out):
+            return (
+                "its store is finished. A run keeps it, and stops if this step would now give "
+                "other data."
+            )
         sentences = [f"{estimate.work.rstrip('.')}."]
         if shared := estimate.cpu_seconds:
             alone = loading * (1 + _REPORT_TO_LOADING * (self.reports and is_analysis))
