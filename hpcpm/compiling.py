@@ -77,6 +77,14 @@ def kept_code(compiler: Callable[..., bytes], recipe: str, *arguments: Any) -> b
     return kept(recipe, compile_now)
 
 
+def is_compiling() -> bool:
+    """Whether another thread of this process is compiling, or for a moment loading, some code."""
+    lock = global_compiler_lock._lock
+    if is_free := lock.acquire(blocking=False):
+        lock.release()
+    return not is_free
+
+
 class CompilerClock:
     """While it is entered, counts the CPU time of one thread's compiling and loading of code."""
 

@@ -31,6 +31,8 @@ class Tally:
     late_nodes: set[str] = field(default_factory=set)
     #: Whether no block has finished for unusually long.
     is_stalled: bool = False
+    #: Known only of workers that are threads of this process.
+    is_compiling: bool = False
     _first: tuple[float, int] | None = None
 
     def advance(self) -> None:
@@ -48,6 +50,8 @@ class Tally:
         return f"{self.name}: {self.done:,} of {self.total:,} blocks"
 
     def __str__(self) -> str:
+        if self.is_compiling and self.active:
+            return f"{self.count()}, and compiling the code"
         if self.is_stalled and self.active:
             return f"{self.count()}, and none lately"
         left = self.seconds_left()

@@ -81,6 +81,15 @@ def fan_out(
         yield from _Sweep(client, tally, token, blocks).results()
 
 
+def _is_compiling_here() -> bool:
+    """A run that needs no numba must not wait for it to load."""
+    if "hpcpm.compiling" not in sys.modules:
+        return False
+    from hpcpm.compiling import is_compiling
+
+    return is_compiling()
+
+
 @dataclass(eq=False)
 class _Try:
     """A task, of one block or of several."""
@@ -101,7 +110,7 @@ class _Try:
 class _Sweep(Generic[SomeBlock]):
     def __init__(self, client: Client, tally: Tally, token: str, blocks: list[SomeBlock]) -> None:
         self._client, self._tally, self._token, self._blocks = client, tally, token, blocks
-        self._board = board_of(client)
+        self._board, self._is_local = board_of(client), has_threads_for_workers(client)
         self._stragglers = Stragglers(client, self._board)
         self._left = set(range(len(blocks)))
         self._waiting = deque(range(len(blocks)))
@@ -119,7 +128,10 @@ class _Sweep(Generic[SomeBlock]):
         try:
             with never_silent(self._why_waiting) as break_silence:
                 while self._left:
+                    was_compiling = self._tally.is_compiling
                     self._look_around()
+                    if was_compiling and not self._tally.is_compiling:
+                        break_silence()  # the blocks' own work begins only now
                     self._launch()
                     for attempt, outcome in self._landings():
                         for place, arrays in zip(attempt.places, outcome.results, strict=False):
@@ -135,8 +147,13 @@ class _Sweep(Generic[SomeBlock]):
                 self._client.cancel(list(self._flying.values()))
 
     def _why_waiting(self) -> str:
-        waited = duration(time.monotonic() - self._last_landing)
-        why = self._board.news if self._threads or self._board.news else "There are no workers."
+        if self._tally.is_compiling:
+            return f"{self._tally}. That is needed only once on each kind of CPU."
+        waited, why = duration(time.monotonic() - self._last_landing), self._board.news
+        if not why and not self._threads:
+            why = "There are no workers."
+        elif not why and self._last_landing == self._began and not self._is_local:
+            why = "That is usual on a first run, in which the workers also compile the code."
         return f"{self._tally.count()}, and none has finished for {waited}. {why}".strip()
 
     def _look_around(self) -> None:
@@ -147,7 +164,9 @@ class _Sweep(Generic[SomeBlock]):
         self._raise_if_stopped()
         self._workers = self._client.nthreads()
         self._threads = sum(self._workers.values())
-        if self._flying and not has_threads_for_workers(self._client):
+        if self._is_local:
+            self._tally.is_compiling = _is_compiling_here()
+        elif self._flying:
             # A longer gap means that we were suspended ourselves, which makes nobody late.
             self._find_late_tries(min(now - self._last_look, _LONGEST_GAP_SECONDS))
         stall = max(limits.SILENCE_SECONDS, self._stragglers.patience())

@@ -9,6 +9,7 @@ import pytest
 from distributed import Client, Scheduler, SpecCluster, get_worker
 
 import hpcpm
+from hpcpm.compiling import global_compiler_lock
 from hpcpm.engine import limits, sweep
 from hpcpm.engine.dask_internals import PrivateWorker
 from hpcpm.engine.failures import Failed
@@ -105,3 +106,21 @@ def test_a_long_wait_is_told_of_again_and_again_and_has_no_false_estimate(client
     tally.advance(), tally.advance()
     tally.is_stalled = True
     assert (str(tally), tally.seconds_left()) == ("toy: 99 of 100 blocks, and none lately", None)
+
+
+def test_a_wait_for_the_compiler_is_told_of_as_that(client, monkeypatch):
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.1)
+    calm = "toy: 0 of 1 blocks, and compiling the code. That is needed only once"
+    told = threading.Event()
+
+    def listen(record):
+        if record.getMessage().startswith(calm):
+            told.set()
+
+    def compile_slowly(*_):
+        with global_compiler_lock:
+            return {"told": told.wait(20)}
+
+    monkeypatch.setattr(logging.getLogger("hpcpm"), "filters", [listen])
+    ((_, arrays),) = fan_out(client, "toy", compile_slowly, None, parts(1))
+    assert arrays["told"]
