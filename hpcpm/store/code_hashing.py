@@ -108,7 +108,7 @@ class _Hasher:
         if isinstance(thing, type):
             return _class_parts(thing)
         if isinstance(thing, _DESCRIPTORS):
-            return [getattr(thing, name, None) for name in ("__func__", "fget", "func")]
+            return _functions_behind(thing)
         if callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ()):
             return [thing.__wrapped__]  # by numba, or by a cache
         return _pickled_parts(thing)
@@ -126,6 +126,8 @@ def _function_parts(function: FunctionType) -> list[Any]:
     used = {name: function.__globals__[name] for name in names if name in function.__globals__}
     modules = [own for own in (*used.values(), *cells) if isinstance(own, ModuleType)]
     members = [member for module in modules for member in _members_of(module, names)]
+    classes = [own for own in (*used.values(), *cells) if isinstance(own, type)]
+    members += [value for kind in classes for value in _private_values(kind, names).values()]
     return [code, function.__defaults__, function.__kwdefaults__, cells, used, members]
 
 
@@ -146,8 +148,7 @@ def _members_of(module: ModuleType, names: list[str], depth: int = 3) -> Iterato
 
 
 def _class_parts(kind: type) -> list[Any]:
-    module = sys.modules.get(kind.__module__)
-    if module and _is_library(module):
+    if _is_library_class(kind):
         return [kind.__module__, kind.__qualname__]
     # Python and libraries keep notes of their own in a class, under names that start with _.
     members = {
@@ -156,7 +157,32 @@ def _class_parts(kind: type) -> list[Any]:
         if isinstance(member, (FunctionType, *_DESCRIPTORS))
         or not (name.startswith("_") or hasattr(member, "__get__"))
     }
+    members |= _private_values(kind, sorted(set(_names_in_methods(kind))))
     return [kind.__qualname__, kind.__bases__, members]
+
+
+def _private_values(kind: type, names: list[str]) -> dict[str, Any]:
+    """A class's values whose names start with _. Those that the user's code names are no notes."""
+    return {
+        name: vars(base)[name]
+        for base in reversed(kind.__mro__)
+        if not _is_library_class(base)
+        for name in filter(vars(base).__contains__, names)
+        if name.startswith("_") and not name.endswith("__")
+        if not hasattr(vars(base)[name], "__get__")
+    }
+
+
+def _names_in_methods(kind: type) -> Iterator[str]:
+    """In those that the user wrote, of the class and of its bases."""
+    for member in (member for base in kind.__mro__ for member in vars(base).values()):
+        for method in _functions_behind(member) if isinstance(member, _DESCRIPTORS) else [member]:
+            if isinstance(method, FunctionType) and not _is_installed(method.__code__.co_filename):
+                yield from _names_in(method.__code__)
+
+
+def _functions_behind(descriptor: Any) -> list[Any]:
+    return [getattr(descriptor, name, None) for name in ("__func__", "fget", "func")]
 
 
 def _pickled_parts(thing: Any) -> list[Any]:
@@ -165,6 +191,11 @@ def _pickled_parts(thing: Any) -> list[Any]:
     if isinstance(parts, str):
         return [parts]
     return [list(part) if isinstance(part, Iterator) else part for part in parts]
+
+
+def _is_library_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is not None and _is_library(module)
 
 
 def _is_library(module: ModuleType) -> bool:

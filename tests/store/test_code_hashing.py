@@ -68,6 +68,28 @@ def test_a_change_in_anything_that_it_uses_shows(old, new):
     assert digest_of(SOURCE.replace(old, new)) != digest_of(SOURCE)
 
 
+PRIVATE = """
+class Base:
+    _LOW = 21
+    def trim(self, values):
+        return values.clip(None, self._HIGH)
+
+class Trimmer(Base):
+    _HIGH, _OWN, _SCALE = 22, 23, 24
+    @property
+    def bounds(self):
+        return self._LOW, self._OWN
+
+def statistic(data, labels):
+    return Trimmer().trim(data) * Trimmer._SCALE
+"""
+
+
+@pytest.mark.parametrize("value", ["21", "22", "23", "24"])
+def test_a_change_in_a_private_constant_of_a_class_shows(value):
+    assert digest_of(PRIVATE.replace(value, "99")) != digest_of(PRIVATE)
+
+
 def test_another_cell_a_comment_or_another_session_changes_nothing():
     moved = "# a note\n\n" + SOURCE.replace("UNUSED = 1", "UNUSED = 2")
     assert digest_of(moved, "cell 9") == digest_of(SOURCE)
