@@ -22,7 +22,7 @@ from hpcpm.engine.failures import Failed, pickled_for_tracebacks
 _shared_here: dict[str, Callable[[Any], Any]] = {}
 _fetched: dict[str, Callable[[Any], Any]] = {}
 _fetching, _finding_libraries, _counting_sweeps = (threading.Lock() for _ in range(3))
-_limits: list[Any] = []
+_thread_limits: list[Any] = []
 
 
 def has_threads_for_workers(client: Client) -> bool:
@@ -74,12 +74,12 @@ def one_thread_each() -> Any:
 def limiting_threads() -> Iterator[None]:
     """``one_thread_each``, until the last of this process's sweeps has ended."""
     with _counting_sweeps:
-        _limits.append(one_thread_each())
+        _thread_limits.append(one_thread_each())
     try:
         yield
     finally:
         with _counting_sweeps:
-            _limits.pop().restore_original_limits()  # only the first holds the user's own
+            _thread_limits.pop().restore_original_limits()  # only the first holds the user's own
 
 
 @dataclass

@@ -14,7 +14,7 @@ import cloudpickle
 
 from hpcpm.errors import RunError
 
-_OF_A_BROKEN_MOUNT = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
+_BROKEN_MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -65,7 +65,7 @@ class Failed:
             return False
         if self.cause.errno in (errno.ENOENT, errno.EACCES) and self.cause.filename:
             return os.access(self.cause.filename, os.R_OK)
-        return self.cause.errno in _OF_A_BROKEN_MOUNT
+        return self.cause.errno in _BROKEN_MOUNT_ERRORS
 
 
 def _system_error(error: BaseException | None) -> OSError | None:

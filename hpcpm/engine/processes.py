@@ -73,9 +73,9 @@ class _Child:
         self._work: bytes | None = None
 
     def run(self, work: bytes, block: Any) -> Any:
-        news = None if work is self._work else work
+        new_work = None if work is self._work else work
         try:
-            _send(self._process.stdin, news, cloudpickle.dumps(block))
+            _send(self._process.stdin, new_work, cloudpickle.dumps(block))
             (answer,) = pickle.load(self._process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             status = self._process.wait()
@@ -119,9 +119,9 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     work: Any = None
     while True:
-        news, block = inbox.get()
+        new_work, block = inbox.get()
         try:
-            work = pickle.loads(news) if news else work
+            work = pickle.loads(new_work) if new_work else work
             outcome = work(pickle.loads(block))
         except Exception as error:
             outcome = Failed.for_another_process(error)

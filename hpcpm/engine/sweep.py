@@ -40,7 +40,7 @@ _LOOK_AROUND_SECONDS, _LONGEST_GAP_SECONDS = 1.0, 5.0
 _PATIENCE_SECONDS = 10.0
 # Dask gives a task up when it has lost a few workers, but so it does the tasks queued behind it,
 # and those that were pre-empted. So a block that is given up twice gets a last try, alone.
-_TRIES = 3
+_MOST_ATTEMPTS = 3
 # A block that is late in this many more places is taken to be long.
 _MOST_COPIES = 2
 # If this many nodes in a row can't read a file, the fault is in where it is kept.
@@ -91,7 +91,7 @@ def _is_compiling_here() -> bool:
 
 
 @dataclass(eq=False)
-class _Try:
+class _Attempt:
     """A task, of one block or of several."""
 
     #: Of its blocks, in the sweep's list.
@@ -100,8 +100,8 @@ class _Try:
     number: int = 1
     #: The only workers that it may run on, unless any will do.
     allowed: list[str] | None = None
-    original: "_Try | None" = None
-    copies: "list[_Try]" = field(default_factory=list)
+    original: "_Attempt | None" = None
+    copies: "list[_Attempt]" = field(default_factory=list)
     worker: str = ""
     #: How long its result has lain on a worker that doesn't hand it over.
     unfetched_seconds: float = 0
@@ -114,9 +114,9 @@ class _Sweep(Generic[SomeBlock]):
         self._stragglers = Stragglers(client, self._board)
         self._left = set(range(len(blocks)))
         self._waiting = deque(range(len(blocks)))
-        self._given_up: deque[_Try] = deque()
-        self._flying: dict[_Try, Future] = {}
-        self._landed: queue.SimpleQueue[tuple[_Try, Outcome]] = queue.SimpleQueue()
+        self._given_up: deque[_Attempt] = deque()
+        self._flying: dict[_Attempt, Future] = {}
+        self._landed: queue.SimpleQueue[tuple[_Attempt, Outcome]] = queue.SimpleQueue()
         self._fetching = asyncio.Semaphore(_FETCHES_AT_ONCE)
         self._serials = itertools.count()
         self._workers: dict[str, int] = {}
@@ -168,7 +168,7 @@ class _Sweep(Generic[SomeBlock]):
             self._tally.is_compiling = _is_compiling_here()
         elif self._flying:
             # A longer gap means that we were suspended ourselves, which makes nobody late.
-            self._find_late_tries(min(now - self._last_look, _LONGEST_GAP_SECONDS))
+            self._find_late_attempts(min(now - self._last_look, _LONGEST_GAP_SECONDS))
         stall = max(limits.SILENCE_SECONDS, self._stragglers.patience())
         self._tally.is_stalled = now - self._last_landing > stall
         # With thousands of workers a look takes long, and must leave time for the blocks.
@@ -192,7 +192,7 @@ class _Sweep(Generic[SomeBlock]):
         if self._client.status != "running":
             raise RunError(f"The cluster was closed before {self._tally.name} had finished.")
 
-    def _find_late_tries(self, elapsed: float) -> None:
+    def _find_late_attempts(self, elapsed: float) -> None:
         held = {key: worker for worker, keys in self._client.processing().items() for key in keys}
         # While others arrive, a result may only be waiting for its turn.
         is_fetching = self._last_landing > self._last_look
@@ -215,7 +215,7 @@ class _Sweep(Generic[SomeBlock]):
         if late:
             self._copy(late)
 
-    def _copy(self, late: list[_Try]) -> None:
+    def _copy(self, late: list[_Attempt]) -> None:
         node_of, avoided = self._board.node_of, self._board.avoided()
         # While there is other work, one copy is enough to tell whether a node has hung.
         probed = {node_of(own.worker) for own in late if self._live_copies(own)}
@@ -226,18 +226,18 @@ class _Sweep(Generic[SomeBlock]):
             if allowed and is_due and all(map(self._is_late, self._live_copies(attempt))):
                 probed.add(node)
                 places = self._left.intersection(attempt.places)
-                copies = [_Try([place], allowed=allowed, original=attempt) for place in places]
+                copies = [_Attempt([place], allowed=allowed, original=attempt) for place in places]
                 attempt.copies += copies
                 self._submit(copies)
 
-    def _is_late(self, attempt: _Try) -> bool:
+    def _is_late(self, attempt: _Attempt) -> bool:
         is_withheld = attempt.unfetched_seconds > limits.LATE_SECONDS
         return is_withheld or attempt.worker in self._stragglers.late
 
-    def _live_copies(self, attempt: _Try) -> list[_Try]:
+    def _live_copies(self, attempt: _Attempt) -> list[_Attempt]:
         return [copy for copy in attempt.copies if copy in self._flying]
 
-    def _needs_copy(self, attempt: _Try) -> bool:
+    def _needs_copy(self, attempt: _Attempt) -> bool:
         if attempt.original or not self._is_late(attempt):
             return False
         copies = self._live_copies(attempt)
@@ -245,7 +245,7 @@ class _Sweep(Generic[SomeBlock]):
         return not (is_spent and all(map(self._is_late, copies)))
 
     def _launch(self) -> None:
-        if any(attempt.number == _TRIES for attempt in self._flying):
+        if any(attempt.number == _MOST_ATTEMPTS for attempt in self._flying):
             return
         threads, allowed = max(self._threads, 1), None
         if avoided := self._board.avoided():
@@ -255,12 +255,12 @@ class _Sweep(Generic[SomeBlock]):
             allowed = usable if 0 < len(usable) < len(self._workers) else None
         room = _IN_FLIGHT_PER_THREAD * threads
         size = math.ceil(min(threads / _THREADS_FOR_A_BLOCK, len(self._left) / room))
-        batch: list[_Try] = []
+        batch: list[_Attempt] = []
         while len(batch) + len(self._flying) < room and (self._given_up or self._waiting):
             if not self._given_up:
                 count = min(size, len(self._waiting))
-                batch.append(_Try([self._waiting.popleft() for _ in range(count)]))
-            elif self._given_up[0].number < _TRIES:
+                batch.append(_Attempt([self._waiting.popleft() for _ in range(count)]))
+            elif self._given_up[0].number < _MOST_ATTEMPTS:
                 batch.append(self._given_up.popleft())
             else:
                 batch = batch or ([] if self._flying else [self._given_up.popleft()])
@@ -269,7 +269,7 @@ class _Sweep(Generic[SomeBlock]):
             attempt.allowed = allowed
         self._submit(batch)
 
-    def _submit(self, batch: list[_Try]) -> None:
+    def _submit(self, batch: list[_Attempt]) -> None:
         if not batch:
             return
         # The dashboard shows a group's name up to its first number.
@@ -283,7 +283,7 @@ class _Sweep(Generic[SomeBlock]):
             self._flying[attempt] = future
             self._client.loop.add_callback(self._collect, attempt, future)  # type: ignore[union-attr]
 
-    async def _collect(self, attempt: _Try, future: Future) -> None:
+    async def _collect(self, attempt: _Attempt, future: Future) -> None:
         """Fetch in Dask's own thread, so that a worker which has gone holds up no other."""
         try:
             await future.exception()  # until it is done
@@ -296,7 +296,7 @@ class _Sweep(Generic[SomeBlock]):
             outcome = Outcome(failure=Failed(error))
         self._landed.put((attempt, outcome))
 
-    def _landings(self) -> Iterator[tuple[_Try, Outcome]]:
+    def _landings(self) -> Iterator[tuple[_Attempt, Outcome]]:
         landings = []
         with suppress(queue.Empty):
             landings.append(self._landed.get(timeout=_LOOK_AROUND_SECONDS))
@@ -306,7 +306,7 @@ class _Sweep(Generic[SomeBlock]):
         landings.sort(key=lambda landing: landing[1].failure is not None)
         return (landing for landing in landings if landing[0] in self._flying)
 
-    def _settle(self, attempt: _Try, outcome: Outcome) -> None:
+    def _settle(self, attempt: _Attempt, outcome: Outcome) -> None:
         """Deal with what a task left undone, and with the tries that it has made needless."""
         self._drop(attempt)
         undone = [place for place in attempt.places if place in self._left]
@@ -325,14 +325,14 @@ class _Sweep(Generic[SomeBlock]):
         else:
             self._put_back(attempt, undone)
 
-    def _drop(self, attempt: _Try) -> None:
+    def _drop(self, attempt: _Attempt) -> None:
         self._flying.pop(attempt).release()
 
-    def _put_back(self, attempt: _Try, places: list[int]) -> None:
+    def _put_back(self, attempt: _Attempt, places: list[int]) -> None:
         if not attempt.original:
             self._waiting.extendleft(reversed(places))
 
-    def _recover(self, attempt: _Try, undone: list[int], failure: Failed, worker: str) -> None:
+    def _recover(self, attempt: _Attempt, undone: list[int], failure: Failed, worker: str) -> None:
         self._raise_if_stopped()
         error = failure.error
         block = f"Block {self._blocks[undone[0]].name!r} of {self._tally.name}"
@@ -345,14 +345,14 @@ class _Sweep(Generic[SomeBlock]):
             if not isinstance(error, InputError):
                 error.add_note(f"{block} raised this.")
             raise failure.with_traceback()
-        elif attempt.number == _TRIES:
+        elif attempt.number == _MOST_ATTEMPTS:
             raise RunError(
-                f"{block} lost its worker {_TRIES * (error.allowed_failures + 1)} times, also "
+                f"{block} lost its worker {_MOST_ATTEMPTS * (error.allowed_failures + 1)} times, also "
                 "when it ran alone. It may need more memory or more time than a worker has. "
                 f"{self._board.last_words(str(error.last_worker.name))}".strip()
             ) from None
         elif not attempt.original:
-            self._given_up.extendleft(_Try([place], attempt.number + 1) for place in undone)
+            self._given_up.extendleft(_Attempt([place], attempt.number + 1) for place in undone)
 
     def _avoid_blind_node(self, node: str, failure: Failed) -> None:
         board, cause = self._board, failure.cause

@@ -25,14 +25,18 @@ _HEADER = struct.Struct("<IHQ")
 
 
 class BlockFiles:
-    """Those marked ``run``. Another run may still be writing, whose ``out`` this once was."""
+    """The blocks in the files whose names start with ``prefix``.
 
-    def __init__(self, folder: Path, run: str = "") -> None:
+    The prefix keeps out those of a different run, which may still be writing after its ``out`` was
+    deleted and used again.
+    """
+
+    def __init__(self, folder: Path, prefix: str = "") -> None:
         self.folder = folder
-        self._own = folder / f"{run}{uuid.uuid4().hex}.blocks"
+        self._own = folder / f"{prefix}{uuid.uuid4().hex}.blocks"
         self._places = {
             name: (path, start)
-            for path in sorted(folder.glob(f"{run}*.blocks"))
+            for path in sorted(folder.glob(f"{prefix}*.blocks"))
             for name, start in _whole_blocks(path)
         }
 
@@ -88,10 +92,10 @@ def _whole_blocks(path: Path) -> Iterator[tuple[str, int]]:
                 yield content[:name_bytes].decode(), start
 
 
-def open_sweep(scratch: Path, sweep: str, total: int, run: str = "") -> BlockFiles:
+def open_sweep(scratch: Path, sweep: str, total: int, prefix: str = "") -> BlockFiles:
     (folder := scratch / sweep).mkdir(exist_ok=True)
     (folder / "total").write_text(str(total))
-    return BlockFiles(folder, run)
+    return BlockFiles(folder, prefix)
 
 
 def count_blocks(scratch: Path) -> tuple[int, int]:

@@ -27,7 +27,7 @@ from hpcpm.store.hashing import digest, with_one_nan
 from hpcpm.store.reading import absolute, open_data, read_label
 
 # Starts the attribute ``imported`` where it is a hash of values. In format 1 it is one of bytes.
-_OF_VALUES = "values-"
+_VALUES_PREFIX = "values-"
 
 
 def create_data(
@@ -73,7 +73,7 @@ def create_data(
 def _hash_of_values(dataset: xr.Dataset, subject_checksums: list[str]) -> str:
     """Stays with the store, so that its import knows it after phenotypes have been added."""
     variables = {name: digest(with_one_nan(v.values)) for name, v in dataset.variables.items()}
-    return _OF_VALUES + digest(variables, subject_checksums, dataset.attrs.get("measure"))
+    return _VALUES_PREFIX + digest(variables, subject_checksums, dataset.attrs.get("measure"))
 
 
 def _adopt(out: Path, draft: Path, kind: str) -> None:
@@ -81,7 +81,7 @@ def _adopt(out: Path, draft: Path, kind: str) -> None:
     old, new = existing_label(out, kind), read_label(draft)
     if old is None:
         raise InputError(f"Can't write {out}: the empty folder there can't be replaced.")
-    if old.get("imported", "").startswith(_OF_VALUES):
+    if old.get("imported", "").startswith(_VALUES_PREFIX):
         is_same = old["imported"] == new["imported"]
     else:
         # Only the hash of bytes still knows a column that add_phenotypes has overwritten.

@@ -25,7 +25,7 @@ _COMPLETE = ".complete"
 
 
 class PassingStore:
-    """Holds the blocks of a run that has no ``out``, in a temporary folder."""
+    """Blocks in a folder that is no result: those of an import, or of a run with no ``out``."""
 
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
@@ -33,10 +33,10 @@ class PassingStore:
 
     def blocks(self, sweep: str, total: int) -> BlockFiles:
         if sweep not in self._sweeps:
-            self._sweeps[sweep] = open_sweep(self.scratch, sweep, total, self._mark())
+            self._sweeps[sweep] = open_sweep(self.scratch, sweep, total, self._file_prefix())
         return self._sweeps[sweep]
 
-    def _mark(self) -> str:
+    def _file_prefix(self) -> str:
         return ""
 
 
@@ -48,7 +48,7 @@ class ResultStore(PassingStore):
         self.path = path
         self._began = read_label(path)
 
-    def _mark(self) -> str:
+    def _file_prefix(self) -> str:
         return self._began[LABEL_CHECKSUM][:8]
 
     def finish(self, tree: xr.DataTree) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 import xarray as xr
 
 from hpcpm.errors import InputError
-from hpcpm.store.checksums import FORMAT_VERSION, seal, write_group
+from hpcpm.store.checksums import seal, write_group
 from hpcpm.store.folders import draft_of, existing_label, publish
 from hpcpm.store.hashing import digest, with_one_nan
 from hpcpm.store.reading import absolute, open_result, read_label
@@ -15,7 +15,7 @@ from hpcpm.store.results import as_if_stored
 def create_tree(kind: str, tree: xr.DataTree, out: Path | None) -> xr.DataTree:
     """Write it whole, or not at all. A store at ``out`` is returned if it is the same."""
     if out is None:
-        return as_if_stored(tree, {"kind": kind, "format_version": FORMAT_VERSION})
+        return as_if_stored(tree, {"kind": kind})
     groups = {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
     values = {
         path: [group.attrs, {k: digest(with_one_nan(v.values)) for k, v in group.variables.items()}]

@@ -45,7 +45,7 @@ class SlurmError(RunError):
         return bool(_NO_ANSWER.search(str(self)))
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether a wait may cure it: the controller is away, or our places are all taken."""
         return self.is_outage or bool(_NO_PLACE.search(str(self)))
 
@@ -129,7 +129,7 @@ def _call(*command: str, script: str = "", environment: dict[str, str] | None = 
 
 
 def patiently(ask: Callable[[], Answer], seconds: float | None = None) -> Answer:
-    """Ask again while SLURM's refusal is one that passes, and say why we wait."""
+    """Ask again while SLURM's refusal is transient, and say why we wait."""
     seconds = limits.OUTAGE_SECONDS if seconds is None else seconds
     deadline, why = time.monotonic() + seconds, ""
     with never_silent(lambda: f"Still waiting for SLURM. {why}"):
@@ -137,7 +137,7 @@ def patiently(ask: Callable[[], Answer], seconds: float | None = None) -> Answer
             try:
                 return ask()
             except SlurmError as error:
-                if not error.is_passing or time.monotonic() > deadline:
+                if not error.is_transient or time.monotonic() > deadline:
                     raise
                 if not why:
                     logger.info(f"Waiting for SLURM, for up to {duration(seconds)}. {error}")
@@ -185,7 +185,7 @@ def try_out(script: str) -> None:
             # It says the same of nodes that are only drained, for which a real job would wait.
             cancel_ids([submit(script, "hpcpm-trial", Path(os.devnull), "--hold")])
     except SlurmError as error:
-        if error.is_passing:
+        if error.is_transient:
             raise
         raise InputError(f"SLURM refuses the job: {error}") from None
 

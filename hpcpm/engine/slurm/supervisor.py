@@ -301,7 +301,7 @@ class Supervisor:
             try:
                 return self._allocation.submit(script, f"--exclude={','.join(nodes)}")
             except SlurmError as error:
-                if error.is_passing:
+                if error.is_transient:
                     raise
         submitted = self._allocation.submit(script)
         if shunned:  # no other node would do
@@ -315,7 +315,7 @@ class Supervisor:
         if self._jobs and not error.is_outage:  # probably as many as the site allows
             self._next_submission = time.monotonic() + 60
             self._tell("refusal", f"Going on with {len(self._jobs)} of the jobs. {error}")
-        elif error.is_passing:
+        elif error.is_transient:
             self._note_outage(error)
         else:
             self._note_failed_start(f"SLURM refuses the job: {error}")
