@@ -84,12 +84,13 @@ def describe(
         _hashes(tables),
         estimate=lambda: Estimate("summary tables"),
         compute=lambda _: as_tree(tables, {}, **about),
+        # Version 3 only added Pearson's correlations.
         unchanged_since=3 if "correlations" in tables else 2,
     )
 
 
 def _hashes(tables: dict[str, pd.DataFrame]) -> dict[str, str]:
-    """Pearson's correlations are hashed apart, since stored results know the tables without."""
+    """Pearson's r is hashed apart, so that the rest still matches a result of version 2."""
     parts = dict(tables)
     for name in tables.keys() & {"correlations", "motion"}:
         parts[name], parts[f"Pearson's {name}"] = tables[name].loc[:, :"p"], tables[name][["r"]]

@@ -35,7 +35,10 @@ from hpcpm.store.reading import DATA_KINDS, StorePath, absolute, load, open_data
 
 # A kill loses a block at most. Under the shorter time, handing it out costs more than its work.
 _BLOCK_SECONDS, _SHORTEST_SECONDS = 4.0, 0.1
-_FEWEST_BLOCKS, _MOST_BLOCK_VALUES = 32, 2**21
+# So that a short run is still spread over the workers.
+_FEWEST_BLOCKS = 32
+# 16 MiB of results, for a statistic that gives many values.
+_MOST_BLOCK_VALUES = 2**21
 _HISTOGRAMS = 6
 
 #: Any value, which the body hashes and keeps in a form of its own.
@@ -268,6 +271,7 @@ def _compute(test: Test, alternative: Alternative, about: dict[str, Any], run: R
 
 
 def _cut(shuffles: range, seconds: float, size: int) -> list[Shuffles]:
+    """Even blocks, for a statistic that takes this long and gives this many values."""
     whole = seconds * len(shuffles)
     target = np.clip(whole / _FEWEST_BLOCKS, _SHORTEST_SECONDS, _BLOCK_SECONDS)
     count = max(round(whole / target), math.ceil(len(shuffles) * size / _MOST_BLOCK_VALUES))

@@ -156,7 +156,11 @@ class AnalysisCall(Call):
         return as_if_stored(tree, fingerprint.label() | {"versions": _versions()})
 
     def _prepared(self, options: Settings) -> Analysis:
-        """Today's defaults may refuse the data of a finished result, which still comes back."""
+        """Run the body, which reads and checks the data.
+
+        Today's defaults may refuse the data of a result that an older method finished. The body is
+        then run with the former defaults, so that the result still comes back.
+        """
         given = dict(options)
         try:
             return self.body(**given)

@@ -32,12 +32,17 @@ from hpcpm.engine.progress import Board, Tally, duration, never_silent
 from hpcpm.engine.stragglers import Stragglers
 from hpcpm.errors import InputError, RunError, listing
 
-_IN_FLIGHT_PER_THREAD, _FETCHES_AT_ONCE = 2, 64
+# One task runs and one waits, so that no thread is idle while its result travels.
+_IN_FLIGHT_PER_THREAD = 2
+_FETCHES_AT_ONCE = 64
 # A task costs the client and the scheduler some milliseconds. So each holds one more block for
 # every so many threads, and the tasks in a second don't grow with the cluster.
 _THREADS_FOR_A_BLOCK = 128
 _LOOK_AROUND_SECONDS, _LONGEST_GAP_SECONDS = 1.0, 5.0
-_PATIENCE_SECONDS = 10.0
+# With thousands of workers a look takes long, and must leave time for the blocks.
+_PAUSE_TO_LOOK_RATIO = 20
+# A sweep that is over sooner needs no word of missing workers, nor a link to the dashboard.
+_QUIET_SECONDS = 10.0
 # Dask gives a task up when it has lost a few workers, but so it does the tasks queued behind it,
 # and those that were pre-empted. So a block that is given up twice gets a last try, alone.
 _MOST_ATTEMPTS = 3
@@ -115,6 +120,7 @@ class _Sweep(Generic[SomeBlock]):
         self._left = set(range(len(blocks)))
         self._waiting = deque(range(len(blocks)))
         self._given_up: deque[_Attempt] = deque()
+        # The tasks that are submitted, and those whose outcomes have come back.
         self._flying: dict[_Attempt, Future] = {}
         self._landed: queue.SimpleQueue[tuple[_Attempt, Outcome]] = queue.SimpleQueue()
         self._fetching = asyncio.Semaphore(_FETCHES_AT_ONCE)
@@ -171,17 +177,16 @@ class _Sweep(Generic[SomeBlock]):
             self._find_late_attempts(min(now - self._last_look, _LONGEST_GAP_SECONDS))
         stall = max(limits.SILENCE_SECONDS, self._stragglers.patience())
         self._tally.is_stalled = now - self._last_landing > stall
-        # With thousands of workers a look takes long, and must leave time for the blocks.
-        pause = min(20 * (time.monotonic() - now), _LONGEST_GAP_SECONDS / 2)
+        pause = min(_PAUSE_TO_LOOK_RATIO * (time.monotonic() - now), _LONGEST_GAP_SECONDS / 2)
         self._last_look, self._next_look = now, now + max(_LOOK_AROUND_SECONDS, pause)
         if self._threads:
             self._had_workers = now
-        elif now - self._had_workers > _PATIENCE_SECONDS and not board.news:
+        elif now - self._had_workers > _QUIET_SECONDS and not board.news:
             logger.info(f"{self._tally.name} is waiting, because the cluster has no workers.")
             self._had_workers = float("inf")
         # Only to a terminal: others may be able to read a log file or a saved notebook.
         if board.dashboard and not board.has_shown_dashboard and sys.stderr.isatty():
-            board.has_shown_dashboard = now - self._began > _PATIENCE_SECONDS
+            board.has_shown_dashboard = now - self._began > _QUIET_SECONDS
             if board.has_shown_dashboard:
                 logger.info(f"Dashboard: {board.dashboard.link}")
                 logger.info(f"From another computer, first run: {board.dashboard.tunnel()}")
@@ -219,9 +224,11 @@ class _Sweep(Generic[SomeBlock]):
         node_of, avoided = self._board.node_of, self._board.avoided()
         # While there is other work, one copy is enough to tell whether a node has hung.
         probed = {node_of(own.worker) for own in late if self._live_copies(own)}
-        helpers = [self._stragglers.helpers(self._workers, is_first) for is_first in (False, True)]
+        # Only a block's first copy may go to a late worker's node.
+        for_first = self._stragglers.helpers(self._workers, may_share_node=True)
+        for_later = self._stragglers.helpers(self._workers, may_share_node=False)
         for attempt in late:
-            node, allowed = node_of(attempt.worker), helpers[not attempt.copies]
+            node, allowed = node_of(attempt.worker), for_later if attempt.copies else for_first
             is_due = not self._waiting or node not in probed or node in avoided
             if allowed and is_due and all(map(self._is_late, self._live_copies(attempt))):
                 probed.add(node)
@@ -245,6 +252,7 @@ class _Sweep(Generic[SomeBlock]):
         return not (is_spent and all(map(self._is_late, copies)))
 
     def _launch(self) -> None:
+        """Fill the room for tasks, first with those that Dask gave up. A last try runs alone."""
         if any(attempt.number == _MOST_ATTEMPTS for attempt in self._flying):
             return
         threads, allowed = max(self._threads, 1), None

@@ -12,7 +12,9 @@ from hpcpm.engine.slurm import allocation, commands
 from hpcpm.engine.slurm.run_folder import RunFolder
 from hpcpm.jobs.running import parse_job
 
+# How long before its time limit a driver hands over.
 _MARGIN_SECONDS = 120
+# The run fails when this many drivers in a row end at the same count of blocks.
 _MOST_FRUITLESS_DRIVERS = 3
 
 

@@ -20,11 +20,16 @@ from hpcpm.errors import InputError, RunError
 
 # Sites limit the rate of squeue, so we ask less and less often until something happens.
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_WHEN_ALL_IS_WELL = 2.0, 20.0, 120.0
+_PAUSE_GROWTH = 1.4
+# This many jobs in which no worker starts end the run. While others work, each is soon forgotten.
 _MOST_FAILED_STARTS = 3
 _FAILED_START_MEMORY_SECONDS = 300
+# For each job that is wanted: how many may reach their time limit while no block finishes.
 _MOST_FRUITLESS_WALLTIMES = 3
+# A job that waits in the queue, or runs with no worker, for longer than this is told of.
 _SLOW_QUEUE_SECONDS, _SLOW_START_SECONDS = 4, 15
-_QUIET_SECONDS = 600
+_REPEAT_A_TOPIC_SECONDS = 600
+_RETRY_AT_THE_LIMIT_SECONDS = 60
 _HALTED = ("SUSPENDED", "STOPPED")
 _OUTAGE = "SLURM takes no orders for now, and we will keep asking."
 
@@ -67,6 +72,7 @@ class _Job:
     log: Path
     #: When its state last changed, or it last had a worker.
     since: float
+    #: The supervisor's ``_progress`` when it was submitted.
     progress_at_first: list[tuple[int, int]]
     queued: QueuedJob | None = None
     has_connected: bool = False
@@ -94,6 +100,7 @@ class Supervisor:
         self._working: dict[str, Presence] = {}
         self._wanted_lately: deque[tuple[float, int]] = deque()
         self._failed_starts: list[_FailedStart] = []
+        #: Each active sweep's identity, and its count of finished blocks.
         self._progress: list[tuple[int, int]] = []
         self._fruitless_walltimes = 0
         self._last_look, self._pause = -math.inf, _SHORTEST_PAUSE
@@ -176,7 +183,7 @@ class Supervisor:
         self._last_look = time.monotonic()
         all_is_well = self._jobs.keys() <= self._working.keys()
         longest = _PAUSE_WHEN_ALL_IS_WELL if all_is_well else _LONGEST_PAUSE
-        self._pause = min(1.4 * self._pause, longest)
+        self._pause = min(_PAUSE_GROWTH * self._pause, longest)
         listed = {queued.id: queued for queued in commands.list_jobs(self._allocation.name)}
         self._end_outage()
         for job_id, job in list(self._jobs.items()):
@@ -227,6 +234,7 @@ class Supervisor:
         state = job.queued.state if job.queued else "unknown"
         self._fates[job_id] = fate = f"Job {job_id} {how}."
         self._fruitless_walltimes += state == "TIMEOUT" and job.progress_at_first == self._progress
+        # Its workers may have given up on a scheduler that was suspended.
         missed_us = job.submitted < self._allocation.last_woke
         if job.has_connected or missed_us or state in ("CANCELLED", "PREEMPTED", *_HALTED):
             crashed = state in ("FAILED", "OUT_OF_MEMORY")
@@ -313,7 +321,7 @@ class Supervisor:
             return
         self._next_submission = time.monotonic() + limits.RETRY_SECONDS
         if self._jobs and not error.is_outage:  # probably as many as the site allows
-            self._next_submission = time.monotonic() + 60
+            self._next_submission = time.monotonic() + _RETRY_AT_THE_LIMIT_SECONDS
             self._tell("refusal", f"Going on with {len(self._jobs)} of the jobs. {error}")
         elif error.is_transient:
             self._note_outage(error)
@@ -331,6 +339,7 @@ class Supervisor:
         return lately[0][1]
 
     def _shrink(self, keep: int, most: int) -> None:
+        """Give up unneeded jobs until ``keep`` are left, and any others until ``most`` are."""
         held = [job_id for job_id, job in reversed(self._jobs.items()) if job.state != "COMPLETING"]
         unstarted = [job_id for job_id in held if job_id not in self._working]
         busy = [
@@ -391,6 +400,6 @@ class Supervisor:
     def _tell(self, topic: str, message: str) -> None:
         """Say it, unless this topic has come up lately."""
         self._cluster.board.news = message
-        if time.monotonic() - self._said.get(topic, -math.inf) > _QUIET_SECONDS:
+        if time.monotonic() - self._said.get(topic, -math.inf) > _REPEAT_A_TOPIC_SECONDS:
             self._said[topic] = time.monotonic()
             logger.info(message)
