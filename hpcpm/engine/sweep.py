@@ -355,9 +355,9 @@ class _Sweep(Generic[SomeBlock]):
             raise failure.with_traceback()
         elif attempt.number == _MOST_ATTEMPTS:
             raise RunError(
-                f"{block} lost its worker {_MOST_ATTEMPTS * (error.allowed_failures + 1)} times, also "
-                "when it ran alone. It may need more memory or more time than a worker has. "
-                f"{self._board.last_words(str(error.last_worker.name))}".strip()
+                f"{block} lost its worker {_MOST_ATTEMPTS * (error.allowed_failures + 1)} "
+                "times, also when it ran alone. It may need more memory or more time than a worker "
+                f"has. {self._board.last_words(str(error.last_worker.name))}".strip()
             ) from None
         elif not attempt.original:
             self._given_up.extendleft(_Attempt([place], attempt.number + 1) for place in undone)

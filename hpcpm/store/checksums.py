@@ -41,7 +41,7 @@ COMPRESSORS = (Crc32cCodec(),)
 _CHECKSUM_BYTES = 4
 _CHUNK_BYTES = 2**24
 _FLUSHES_AT_ONCE = 8
-_ZARR_FILE_NAME = re.compile(rf"{METADATA}|c|\d+")
+_ZARR_FILE = re.compile(rf"{METADATA}|c|\d+")
 _PLAIN_NAME = re.compile(r"(?!c$)[A-Za-z][A-Za-z0-9_-]{0,99}")
 
 
@@ -194,7 +194,7 @@ def list_checksums(folder: Path) -> dict[str, str]:
     for parent, children, names in os.walk(folder):
         children[:] = sorted(children)
         if parent != str(folder):
-            files += [Path(parent, name) for name in sorted(names) if _ZARR_FILE_NAME.fullmatch(name)]
+            files += [Path(parent, name) for name in sorted(names) if _ZARR_FILE.fullmatch(name)]
     with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as threads:
         checksums = threads.map(_flushed_checksum, files)
         keys = (file.relative_to(folder).as_posix() for file in files)
