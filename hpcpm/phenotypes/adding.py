@@ -124,9 +124,8 @@ class _Addition:
         listed: list[str] = []
         columns, has_row = self._columns(dataset, notes, listed)
         columns = respelled(renamed(columns, taken, notes), set(stored) - reserved)
-        for name in columns.keys() & stored.keys():
-            if columns[name].dtype == stored[name].dtype:
-                columns[name] = np.where(has_row, columns[name], stored[name])
+        for name in sorted(columns.keys() & stored.keys()):
+            columns[name] = _updated(name, stored[name], columns[name], has_row)
         known = {k: v for k, v in stored.items() if k not in self.expressions} | columns
         columns |= derive(self.expressions, known, dataset["subject"].size, taken)
         new = {
@@ -178,9 +177,29 @@ class _Addition:
         return match.columns(places, notes), match.rows[places] >= 0
 
 
+def _is_known(values: np.ndarray) -> np.ndarray:
+    return values != "" if values.dtype == object else ~np.isnan(values)
+
+
+def _updated(name: str, old: np.ndarray, new: np.ndarray, has_row: np.ndarray) -> np.ndarray:
+    """The table's values, and the old ones of the subjects who have no row in it."""
+    was_text = old.dtype == object
+    if was_text and not _is_known(new).any():  # an empty column is read as numbers
+        new = np.full(len(old), "", object)
+    if was_text == (new.dtype == object):
+        return np.where(has_row, new, old)
+    if _is_known(old[~has_row]).any():
+        theirs, ours = ("numbers", "text") if was_text else ("text", "numbers")
+        raise InputError(
+            f"{name!r} holds {ours} in the data and {theirs} in the table, so the subjects who "
+            "have no row would lose their values. Give everyone a row, or rename the column."
+        )
+    return new
+
+
 def _loses(old: np.ndarray, new: np.ndarray) -> bool:
     """Whether a known value would change. Filling a gap loses nothing."""
-    known = old != "" if old.dtype == object else ~np.isnan(old)
+    known = _is_known(old)
     return bool((old[known] != new[known]).any())
 
 

@@ -153,6 +153,22 @@ def test_a_table_of_a_few_subjects_leaves_the_others_alone(store):
     assert dataset["score"].values.tolist() == [6, -2.25, 1234.5, 0.125, 5, 7, 3.75]
 
 
+@pytest.mark.parametrize(("column", "value"), [("sex", 2), ("q1", "refused")])
+def test_a_column_of_another_type_doesnt_wipe_those_without_a_row(column, value):
+    data = hpcpm.import_connectomes(R[:4], ITEMS)
+    with pytest.raises(InputError, match="no row would lose their values"):
+        hpcpm.add_phenotypes(data, pd.DataFrame({"id": IDS[:1], column: value}), replace=True)
+    everyone = pd.DataFrame({"id": IDS[:4], column: value})
+    assert hpcpm.add_phenotypes(data, everyone, replace=True)[column].values.tolist() == [value] * 4
+
+
+def test_an_empty_cell_of_text_leaves_the_others_alone():
+    data = hpcpm.import_connectomes(R[:4], ITEMS)
+    added = hpcpm.add_phenotypes(data, ITEMS[2:3].assign(q2=4), replace=True)
+    assert added["q2"].values.tolist() == [0, 5, 4, 1]
+    assert added["sex"].values.tolist() == ["f", "m", "", "f"]
+
+
 def test_a_dataset_is_copied_and_trials_take_phenotypes_too():
     dataset = hpcpm.import_trials(trials())
     added = hpcpm.add_phenotypes(dataset, pd.DataFrame({"id": [3, 1], "eat": [30, 10]}))
