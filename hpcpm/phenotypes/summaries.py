@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from hpcpm.errors import InputError
-from hpcpm.phenotypes.formulas import column_of
+from hpcpm.phenotypes.formulas import column_of, level_name
 from hpcpm.stats.pvalues import permutation_p
 from hpcpm.stats.streams import generator
 from hpcpm.stats.t_tests import two_sided_p
@@ -46,9 +46,10 @@ def describe_connectomes(
             raise InputError(f"Column {name!r} has {group.nunique()} values: too many for groups.")
     chosen = {c.name: c for c in (column_of(table, name, "Column") for name in names)}
     if motion:
-        motion = str(column_of(table, motion, "Motion").name)
-        chosen[motion] = column_of(table, motion, "Motion")
-        if not pd.api.types.is_numeric_dtype(chosen[motion]):
+        column = column_of(table, motion, "Motion")
+        motion = str(column.name)
+        chosen[motion] = column
+        if not pd.api.types.is_numeric_dtype(column):
             raise InputError(f"Motion {motion!r} holds text, and should hold numbers.")
     frame = pd.DataFrame(chosen)
     numbers = frame.select_dtypes("number")
@@ -77,16 +78,12 @@ def _table(rows: Iterator[tuple[Any, ...]], columns: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns.split())
 
 
-def _label(value: Any) -> str:
-    return value if isinstance(value, str) else f"{value:g}"
-
-
 def _summaries(numbers: pd.DataFrame, groups: dict[str, pd.Series]) -> Iterator[tuple[Any, ...]]:
     for name, column in numbers.items():
         for by, group in {"": pd.Series("all", numbers.index), **groups}.items():
             summary = column.groupby(group).agg(["count", "mean", "std", "min", "median", "max"])
             for level, *values in summary.itertuples():
-                yield name, by, _label(level), *values
+                yield name, by, level_name(level), *values
 
 
 def _counts(categories: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
@@ -94,7 +91,7 @@ def _counts(categories: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
         # A column with many values is free text or ids, which a summary must not list.
         if column.nunique() <= min(_MOST_CATEGORIES, column.count() / 2):
             for value, count in column.value_counts().sort_index().items():
-                yield name, _label(value), count, count / column.count()
+                yield name, level_name(value), count, count / column.count()
 
 
 def _correlations(numbers: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
@@ -150,6 +147,6 @@ def _differences(numbers: pd.DataFrame, groups: dict[str, pd.Series]) -> Iterato
         errors = variances / counts
         t = (means[0] - means[1]) / np.sqrt(errors.sum(axis=0))
         df = errors.sum(axis=0) ** 2 / np.sum(errors**2 / (counts - 1), axis=0)
-        levels = np.array([_label(level) for level in moments.index], object)[pairs]
+        levels = np.array([level_name(level) for level in moments.index], object)[pairs]
         for row in zip(*levels, t, df, two_sided_p(t, df), strict=True):
             yield name, by, *row

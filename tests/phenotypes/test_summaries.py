@@ -58,3 +58,12 @@ def test_free_text_is_not_listed_and_a_wrong_column_is_named():
     assert "initials" not in set(hpcpm.tables(hpcpm.describe(data))["categories"]["variable"])
     with pytest.raises(hpcpm.InputError, match="Did you mean 'site'"):
         hpcpm.describe(data, by="sites")
+
+
+def test_long_codes_keep_their_own_labels():
+    data = hpcpm.simulate_connectomes(12, 5)
+    data["clinic"] = "subject", 1_000_001.0 + np.arange(12) % 2
+    tables, codes = hpcpm.tables(hpcpm.describe(data, by="clinic")), {"1000001", "1000002"}
+    assert set(tables["demographics"]["group"]) == {"all", *codes}
+    assert set(tables["categories"].query("variable == 'clinic'")["value"]) == codes
+    assert set(tables["differences"][["group_1", "group_2"]].iloc[0]) == codes
