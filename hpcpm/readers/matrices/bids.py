@@ -80,19 +80,33 @@ def with_entities(
             raise InputError(f"No file's name has the entity {given!r}. {suggest(given, keys)}")
         labels = {_label(value.removeprefix(f"{key}-")) for value in values}
         there = sorted({named[at][key] for at in kept if key in named[at]})
+        known = set(map(_label, there))
         for value in values:
-            if value not in ("", _ANY) and _label(value.removeprefix(f"{key}-")) not in map(
-                _label, there
-            ):
+            if value not in ("", _ANY) and _label(value.removeprefix(f"{key}-")) not in known:
                 raise InputError(f"No file that is left has {key}-{value}. {suggest(value, there)}")
         kept = [at for at in kept if _ANY in labels or _label(named[at].get(key, "")) in labels]
         if not kept:
             raise InputError(f"Every file that is left has a {key}. {suggest('', there)}")
-    chosen = ", ".join(f"{key} = {listing(values)}" for key, values in wanted.items())
-    notes = [f"Only the files with {chosen} are read."]
+    notes = _notes_on_choice(wanted)
     if lacking := everyone - {named[at].get("sub") for at in kept} - {None}:
         notes.append(f"Subjects who have no such file: {len(lacking):,}.")
     return [files[at] for at in kept], notes
+
+
+def _notes_on_choice(wanted: Mapping[str, list[str]]) -> list[str]:
+    conditions, pooled = [], []
+    for key, values in wanted.items():
+        if _ANY in values:
+            pooled.append(key)
+        else:
+            options = (f"{key}-{v.removeprefix(f'{key}-')}" if v else f"no {key}" for v in values)
+            conditions.append(" or ".join(options))
+    notes = []
+    if conditions:
+        notes.append(f"Only the files with {', and with '.join(conditions)} are read.")
+    if pooled:
+        notes.append(f"Files of any {' and any '.join(pooled)} are taken as one kind.")
+    return notes
 
 
 def refuse_mixed(files: Sequence[Path], wanted: Mapping[str, list[str]]) -> None:
@@ -109,8 +123,8 @@ def refuse_mixed(files: Sequence[Path], wanted: Mapping[str, list[str]]) -> None
 
     def merit(values: tuple[str, ...]) -> tuple[int, ...]:
         space = dict(zip(mixed, values, strict=True)).get("space")
-        is_plain = values.count("") + values.count("rest")
-        return space not in ("", *NATIVE_SPACES), len(subjects_of[values]), is_plain
+        plain_values = values.count("") + values.count("rest")
+        return space not in ("", *NATIVE_SPACES), len(subjects_of[values]), plain_values
 
     advice = {key: values[0] if len(values) == 1 else values for key, values in wanted.items()}
     advice |= zip(mixed, max(sorted(subjects_of), key=merit), strict=True)

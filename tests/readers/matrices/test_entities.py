@@ -47,6 +47,26 @@ def test_subjects_dont_mix_tasks_unasked(tmp_path):
     assert dataset.sizes["subject"] == 7
 
 
+@pytest.mark.parametrize(
+    ("entities", "expected"),
+    [
+        ({"task": "*"}, ["Files of any task are taken as one kind."]),
+        ({"task": "task-rest"}, ["Only the files with task-rest are read."]),
+        (
+            {"task": ["rest", ""], "acq": "", "ses": "*"},
+            [
+                "Only the files with task-rest or no task, and with no acq are read.",
+                "Files of any ses are taken as one kind.",
+            ],
+        ),
+    ],
+)
+def test_the_notes_say_which_files_were_chosen(entities, expected, tmp_path):
+    write_each(tmp_path, "{}_ses-1_task-rest.npy", R)
+    dataset = hpcpm.import_connectomes(tmp_path, entities=entities)
+    assert [note for note in dataset.attrs["notes"] if "task" in note or "ses" in note] == expected
+
+
 def test_a_hyphen_makes_no_entity(tmp_path):
     write_each(tmp_path, "sub-study/fc-{}.npy", R, ids=range(7))
     assert hpcpm.import_connectomes(tmp_path, id_pattern=r"fc-(\d)").sizes["subject"] == 7
