@@ -48,6 +48,7 @@ def find_families(table: pd.DataFrame) -> list[str]:
     for name, column in _named(table, _FAMILY).items():
         ids = column.dropna()
         is_measure = pd.api.types.is_float_dtype(ids) and (ids % 1).any()
+        # The last term lets a column that is filled only for relatives hold a few small families.
         fewest = min(_MANY_FAMILIES, len(column) / _SMALL_FAMILY, 1 + len(ids) / _SMALL_FAMILY)
         if not is_measure and fewest < ids.nunique() < len(ids):
             found[name] = pd.factorize(family_codes(pd.factorize(column)[0]))[0]

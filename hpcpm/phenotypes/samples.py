@@ -25,6 +25,7 @@ from hpcpm.store.filtering import columns_along, rows_where
 from hpcpm.store.hashing import digest
 
 FEWEST_SUBJECTS, FEWEST_IN_A_CLASS = 10, 5
+# Residuals with less than this share of an outcome's spread are only rounding.
 _EXPLAINED = 1e-9
 
 Shuffles = Annotated[Literal["restricted", "plain"], Formerly("plain")]
@@ -206,8 +207,8 @@ class Phenotypes:
         if not terms:
             return shuffler, NullModel(np.zeros(outcomes.shape), outcomes)
         design = np.vstack([own.basis(own.complete(), ranked=False) for own in covariates])
-        lots = generator(seed, "liabilities").random(len(self.table))[rows] if binary else None
-        return shuffler, fit_null_model(outcomes, design, traits, lots)
+        uniforms = generator(seed, "liabilities").random(len(self.table))[rows] if binary else None
+        return shuffler, fit_null_model(outcomes, design, traits, uniforms)
 
     def outcome(self, name: str) -> tuple[np.ndarray, list[str]]:
         """Its values, with text as 0 and 1, and its two classes if it has just two."""

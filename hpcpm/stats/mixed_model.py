@@ -10,7 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 # The logarithm of the subject's variance over the residual one is searched on ever finer grids.
-_LOG_RATIOS, _GRID, _ZOOMS = 18.0, np.linspace(-1, 1, 21), 7
+# The first reaches so far to each side of 0, and each later one a step of the one before.
+_LARGEST_LOG_RATIO, _STEPS_TO_A_SIDE, _ZOOMS = 18.0, 10, 7
+_GRID = np.linspace(-1, 1, 2 * _STEPS_TO_A_SIDE + 1)
+# Below this ratio the subjects' variance is as good as 0, and the model is a plain regression.
+_SINGULAR_RATIO = 1e-6
 # The share of a response's sum of squares that rounding could leave unexplained.
 _ROUNDING = 1e-13
 
@@ -40,13 +44,15 @@ class MixedModel:
         joined = np.empty((responses.shape[1], self.sessions, self.columns + 1))
         joined[..., :-1], joined[..., -1] = design, (responses - self.centres).T
         means = np.add.reduceat(joined, bounds[:-1], axis=1) / sizes[:, None]
-        kinds, counts = np.unique(sizes, return_counts=True)
+        distinct_sizes, counts = np.unique(sizes, return_counts=True)
         strata = [
             joined - means.repeat(sizes, axis=1),
-            *(k**0.5 * means[:, sizes == k] for k in kinds),
+            *(k**0.5 * means[:, sizes == k] for k in distinct_sizes),
         ]
         self.products = np.stack([stratum.mT @ stratum for stratum in strata], axis=1)
-        self.loads, self.counts = np.append(0, kinds), np.append(self.sessions - len(sizes), counts)
+        #: Each stratum's k, which is 0 within subjects, and how many independent rows it has.
+        self.multiples = np.append(0, distinct_sizes)
+        self.counts = np.append(self.sessions - len(sizes), counts)
         self.is_repeated = sizes.max() > 1
         # Estimates can all be equal, and then there would be no Cholesky factor without this.
         self.floors = _ROUNDING * ((responses**2).sum(axis=0) + _ROUNDING)
@@ -54,7 +60,7 @@ class MixedModel:
 
     def fit(self) -> MixedFit:
         ratios, deviance = self._minimise(restricted=True)
-        factors = np.linalg.cholesky(self._weighted(1 / (1 + ratios[:, None] * self.loads)))
+        factors = np.linalg.cholesky(self._weighted(1 / (1 + ratios[:, None] * self.multiples)))
         inverse = np.linalg.inv(factors[:, :-1, :-1])
         estimates = np.einsum("rji,rj->ir", inverse, factors[:, -1, :-1])
         estimates[0] += self.centres
@@ -70,27 +76,27 @@ class MixedModel:
     def degrees_of_freedom(self, fit: MixedFit) -> np.ndarray:
         """(column, response): Satterthwaite's degrees of freedom, by the observed information."""
         degrees = np.full(fit.estimates.shape, float(self.sessions - self.columns))
-        slopes = np.array([self.loads, np.ones_like(self.loads)])  # of the strata's variances
+        # The derivatives of the strata's variances by the subject's and the residual one.
+        slopes = np.array([self.multiples, np.ones_like(self.multiples)])
         pairs = slopes[:, None] * slopes
-        for response in np.flatnonzero(fit.variances[0] > 1e-6 * fit.variances[1]):
+        for response in np.flatnonzero(fit.variances[0] > _SINGULAR_RATIO * fit.variances[1]):
             variances, products = fit.variances[:, response] @ slopes, self.products[response]
             plain, first, second = (
                 np.tensordot(weights / variances**power, products, 1)
                 for power, weights in enumerate([slopes[1], slopes, pairs], 1)
             )
-            # `first` and `second` are for the derivatives by the two variances. REML's information
-            # about those is `forms - traces / 2`, and `gradients` are of the estimates' variances.
+            # `first` and `second` are for the derivatives by the two variances. `information` is
+            # REML's about those, and `gradients` are of the estimates' variances.
             covariance = np.pad(np.linalg.inv(plain[:-1, :-1]), (0, 1))
             residual = np.eye(len(plain))[-1] - covariance @ plain[-1]
-            traces = pairs @ (self.counts / variances**2) - 2 * (covariance * second).sum(
-                axis=(2, 3)
-            )
+            traces = pairs @ (self.counts / variances**2)
+            traces -= 2 * (covariance * second).sum(axis=(2, 3))
             traces += np.einsum("iab,jba->ij", covariance @ first, covariance @ first)
-            forms = (
-                second @ residual @ residual - first @ residual @ covariance @ (first @ residual).T
-            )
+            quadratic_forms = second @ residual @ residual
+            quadratic_forms -= first @ residual @ covariance @ (first @ residual).T
+            information = quadratic_forms - traces / 2
             gradients = (covariance @ first @ covariance).diagonal(axis1=1, axis2=2)[:, :-1]
-            spread = (gradients * np.linalg.solve(forms - traces / 2, gradients)).sum(axis=0)
+            spread = (gradients * np.linalg.solve(information, gradients)).sum(axis=0)
             degrees[:, response] = 2 * covariance.diagonal()[:-1] ** 2 / spread
         return degrees
 
@@ -101,13 +107,14 @@ class MixedModel:
     def _minimise(self, restricted: bool) -> tuple[np.ndarray, np.ndarray]:
         """Each response's best ratio of variances, and its deviance there."""
         degrees = self.sessions - restricted * self.columns
-        best, half_width = np.zeros(len(self.products)), _LOG_RATIOS
+        best, half_width = np.zeros(len(self.products)), _LARGEST_LOG_RATIO
         for _ in range(_ZOOMS if self.is_repeated else 1):
             grid = best + half_width * _GRID[:, None]
-            variances = 1 + self.is_repeated * np.exp(grid)[..., None] * self.loads
+            variances = 1 + self.is_repeated * np.exp(grid)[..., None] * self.multiples
             factors = np.linalg.cholesky(self._weighted(1 / variances))
             logs = 2 * np.log(factors.diagonal(axis1=2, axis2=3))
             deviances = np.log(variances) @ self.counts + restricted * logs[..., :-1].sum(axis=2)
             deviances += degrees * (1 + logs[..., -1] + np.log(2 * np.pi / degrees))
-            best, half_width = grid[deviances.argmin(axis=0), np.arange(len(best))], half_width / 10
+            best = grid[deviances.argmin(axis=0), np.arange(len(best))]
+            half_width /= _STEPS_TO_A_SIDE
         return self.is_repeated * np.exp(best), deviances.min(axis=0)

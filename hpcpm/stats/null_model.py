@@ -21,7 +21,10 @@ _MOST_PRODUCTS = 100
 # Steps by the bound on the logistic curvature (Böhning and Lindsay, 1988). Stopping after so many
 # keeps the log odds finite where the covariates separate the classes.
 _LOGISTIC_STEPS, _MOST_CURVATURE = 30, 0.25
+# Both parts are rounded to this share of an outcome's largest value.
 _GRID = 2.0**-40
+# A column that keeps less than this share of its spread within the cells is constant there.
+_CONSTANT = 1e-9
 
 
 class NullModel(NamedTuple):
@@ -42,9 +45,9 @@ def as_many_cases(liabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def fit_null_model(
-    outcomes: np.ndarray, design: np.ndarray, traits: Traits, lots: np.ndarray | None
+    outcomes: np.ndarray, design: np.ndarray, traits: Traits, uniforms: np.ndarray | None
 ) -> NullModel:
-    """``design`` is (column, subject). Binary outcomes need ``lots``, uniform for each subject."""
+    """``design`` is (column, subject). Binary outcomes need ``uniforms``, a draw per subject."""
     # Only differences within the cells that a shuffle keeps to should set the slopes.
     cells = np.unique(traits.fixed, axis=1, return_inverse=True)[1]
 
@@ -53,13 +56,13 @@ def fit_null_model(
 
     design = np.vstack([design, *_products(traits)])
     within = design - cell_means(design)
-    varies = within.std(axis=1) > 1e-9 * design.std(axis=1)
+    varies = within.std(axis=1) > _CONSTANT * design.std(axis=1)
     basis = Covariates(within[varies]).basis(np.ones(len(cells), bool), ranked=False)
 
     def projected(rows: np.ndarray) -> np.ndarray:
         return cell_means(rows) + rows @ basis.T @ basis
 
-    if lots is None:
+    if uniforms is None:
         # On this grid sums are exact, so tied outcomes stay tied among subjects who are alike.
         step = np.ldexp(_GRID, np.frexp(np.abs(outcomes).max(axis=1, keepdims=True))[1])
         whole, fitted = (np.round(rows / step) * step for rows in (outcomes, projected(outcomes)))
@@ -69,7 +72,7 @@ def fit_null_model(
         log_odds += projected(outcomes - special.expit(log_odds)) / _MOST_CURVATURE
     # A residual is logistic, given that it puts the liability on its class's side of 0.
     signs = 2 * outcomes - 1
-    residuals = -signs * special.logit((1 - lots) * special.expit(signs * log_odds))
+    residuals = -signs * special.logit((1 - uniforms) * special.expit(signs * log_odds))
     return NullModel(log_odds, residuals)
 
 

@@ -73,15 +73,15 @@ class PlainShuffler(Shuffler):
         super().__init__(np.concatenate(members), sizes, np.sort(strata), np.arange(len(sites)))
 
     def _draw(self, shuffles: range) -> np.ndarray:
-        lots = _lots(self._seed, "shuffle", shuffles, len(self._strata))
-        return self._places_in(np.argsort(self._strata + lots, kind="stable"))
+        keys = _random_keys(self._seed, "shuffle", shuffles, len(self._strata))
+        return self._places_in(np.argsort(self._strata + keys, kind="stable"))
 
 
 class RestrictedShuffler(Shuffler):
     """Swaps families whose members are alike, and within a family those who are neighbours.
 
-    ``families`` and ``rows`` number the families and subjects of the whole study. Lots are drawn
-    for those numbers, so samples that differ by a few subjects share most of each shuffle.
+    ``families`` and ``rows`` number the families and subjects of the whole study. Random sort keys
+    are drawn for those numbers, so samples that differ by a few subjects share most of a shuffle.
     """
 
     def __init__(self, seed: int, families: np.ndarray, rows: np.ndarray, traits: Traits) -> None:
@@ -103,12 +103,12 @@ class RestrictedShuffler(Shuffler):
 
     def _draw(self, shuffles: range) -> np.ndarray:
         count = 1 + max(self._rows.max(), self._families.max())
-        lots = _lots(self._seed, "restricted shuffle", shuffles, count, 3)
-        first, second = (lots[..., which].take(self._families, axis=1) for which in (0, 1))
+        keys = _random_keys(self._seed, "restricted shuffle", shuffles, count, 3)
+        first, second = (keys[..., which].take(self._families, axis=1) for which in (0, 1))
         places = _in_cycles(self._strata, first, second)
         if len(self._families) == len(self._subjects):
             return places
-        within = np.argsort(self._kinds + lots[:, self._rows, 2], kind="stable")
+        within = np.argsort(self._kinds + keys[:, self._rows, 2], kind="stable")
         return np.take_along_axis(within, self._places_in(places), axis=1)
 
 
@@ -123,30 +123,31 @@ class QuickShuffler(RestrictedShuffler):
         width = families if families == subjects else families + subjects
         stream: Any = generator(self._seed, "quick shuffles")
         stream.bit_generator.advance(shuffles.start * width)
-        lots = stream.random((len(shuffles), width))
-        places = np.argsort(self._strata + lots[:, :families])
+        keys = stream.random((len(shuffles), width))
+        places = np.argsort(self._strata + keys[:, :families])
         if families == subjects:
             return places
-        within = np.argsort(self._kinds + lots[:, families:])
+        within = np.argsort(self._kinds + keys[:, families:])
         return np.take_along_axis(within, self._places_in(places), axis=1)
 
 
-def _lots(seed: int, purpose: str, shuffles: range, *shape: int) -> np.ndarray:
+def _random_keys(seed: int, purpose: str, shuffles: range, *shape: int) -> np.ndarray:
+    """Uniform sort keys, (shuffle, *shape)."""
     return np.array([generator(seed, purpose, shuffle).random(shape) for shuffle in shuffles])
 
 
-def _in_cycles(strata: np.ndarray, first_lots: np.ndarray, second_lots: np.ndarray) -> np.ndarray:
+def _in_cycles(strata: np.ndarray, first_keys: np.ndarray, second_keys: np.ndarray) -> np.ndarray:
     """A uniform permutation of each stratum, which changes little if a unit is left out.
 
-    Units queue by their first lot, and each takes the next one's row. A new cycle begins wherever
-    the second lot is the lowest so far: at place k with chance 1 / k, as in Feller's coupling.
+    Units queue by their first key, and each takes the next one's row. A new cycle begins wherever
+    the second key is the lowest so far: at place k with chance 1 / k, as in Feller's coupling.
     Sorting alone would do, but one unit fewer would then shift all those after it.
-    The lots and the permutations are (shuffle, unit).
+    The keys and the permutations are (shuffle, unit).
     """
-    queue = np.argsort(strata + first_lots, kind="stable")
+    queue = np.argsort(strata + first_keys, kind="stable")
     # Each stratum starts below all the earlier ones.
-    lots = np.take_along_axis(second_lots, queue, axis=1) - strata
-    begins = np.flatnonzero(lots == np.minimum.accumulate(lots, axis=1))
+    keys = np.take_along_axis(second_keys, queue, axis=1) - strata
+    begins = np.flatnonzero(keys == np.minimum.accumulate(keys, axis=1))
     following = np.arange(1, queue.size + 1)
     following[np.append(begins[1:], queue.size) - 1] = begins
     donors = np.empty_like(queue)

@@ -104,8 +104,8 @@ def test_shuffles_keep_an_interaction_that_the_neighbours_would_lose(binary):
     age, sex = random.normal(size=4000), random.integers(2, size=4000)
     product = age * (sex - 0.5)
     y = (2 * product + random.logistic(size=4000))[None]
-    y, lots = (1.0 * (y > 1), random.random(4000)) if binary else (y, None)
-    model = fit_null_model(y, np.array([age, sex]), traits(site, [sex], [age]), lots)
+    y, uniforms = (1.0 * (y > 1), random.random(4000)) if binary else (y, None)
+    model = fit_null_model(y, np.array([age, sex]), traits(site, [sex], [age]), uniforms)
     orders = restricted(0, np.arange(4000), site, categories=[sex], measures=[age]).orders(range(2))
     both, order = model.shuffled(orders), orders[1]
     unmoved, shuffled = as_many_cases(both, y) if binary else both
@@ -115,13 +115,13 @@ def test_shuffles_keep_an_interaction_that_the_neighbours_would_lose(binary):
     assert abs(kept - real) < 0.04 and lost < real / 2
 
 
-@pytest.mark.parametrize("lots", [None, np.linspace(0, 0.99, 60)])
-def test_among_equals_a_shuffle_only_reorders_the_outcome(lots):
+@pytest.mark.parametrize("uniforms", [None, np.linspace(0, 0.99, 60)])
+def test_among_equals_a_shuffle_only_reorders_the_outcome(uniforms):
     sex, y = np.arange(60) % 2, 1.0 * (np.random.default_rng(0).random((1, 60)) < 0.3)
-    model = fit_null_model(y, sex[None], traits(np.zeros(60, int), [sex]), lots)
+    model = fit_null_model(y, sex[None], traits(np.zeros(60, int), [sex]), uniforms)
     orders = restricted(0, np.arange(60), np.zeros(60, int), categories=[sex]).orders(range(4))
     shuffled = model.shuffled(orders)
-    shuffled = shuffled if lots is None else as_many_cases(shuffled, y)
+    shuffled = shuffled if uniforms is None else as_many_cases(shuffled, y)
     assert np.array_equal(shuffled[:, 0], y[0, orders])
 
 
