@@ -182,7 +182,8 @@ class _MatrixImport(ConnectomeImport):
         listed = options.ids or beside
         ids = sources.read_ids(listed, options.encoding) if isinstance(listed, Path) else listed
         ids = ids or None
-        expected = len(ids) if ids else None if self.table is None else len(self.table)
+        rows = None if self.table is None else len(self.table)
+        expected = len(ids) if ids else rows
         stack = None
         if len(files) == 1:
             stack = sources.stack_in_file(
@@ -205,8 +206,8 @@ class _MatrixImport(ConnectomeImport):
         """Settle the nodes and the measure, by the first connectome that holds anything."""
         source, items, measure, faults = self.source, self.items, self.measure, Faults()
         # The first alone, because a stack would read a whole batch for it.
-        read = self._sound(itertools.chain(source.read(items[:1]), source.read(items[1:])), faults)
-        found = (edges for edges in read if edges.peak > 0)
+        read = itertools.chain(source.read(items[:1]), source.read(items[1:]))
+        found = (edges for edges in self._checked_edges(read, faults) if edges.peak > 0)
         if (first := next(found, None)) is None:
             faults.refuse_any()
             raise InputError("Every connectome is empty: it holds only zeros or NaN.")
@@ -218,7 +219,7 @@ class _MatrixImport(ConnectomeImport):
         measure.check(first, source.is_stack)
         self._is_settled = True
 
-    def _sound(self, connectomes: Iterable[Connectome], faults: Faults) -> Iterator[Edges]:
+    def _checked_edges(self, connectomes: Iterable[Connectome], faults: Faults) -> Iterator[Edges]:
         """The edges of those that pass every check. A stack's first fault is the whole file's."""
         for connectome in connectomes:
             edges = None
@@ -257,7 +258,7 @@ class _MatrixImport(ConnectomeImport):
             self.reader.nodes = 0
             with suppress(InputError):
                 self.reader(opening[1])
-        connectomes = self._sound(itertools.chain(opening, read), faults)
+        connectomes = self._checked_edges(itertools.chain(opening, read), faults)
         for place, items in enumerate(self.runs):
             runs = list(itertools.islice(connectomes, len(items)))
             if not faults.found:  # after one, the rest are only checked

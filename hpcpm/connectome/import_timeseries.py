@@ -173,7 +173,7 @@ class _ScanImport(ConnectomeImport):
         files, layout, self.notes = choose_files(
             files, scans.SCAN_LAYOUTS, options.source, options.entities
         )
-        self.notes.insert(0, f"Read {len(files):,} files{layout.aside}.")
+        self.notes.insert(0, f"Read {len(files):,} files{layout.mention}.")
         ids = ids_in_names(files, options.id_pattern, self.expected_ids(), layout.prefix)
         self.enrol(ids, list(map(str, files)), files)
         files = [files[item] for item in self.items]

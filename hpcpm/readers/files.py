@@ -137,28 +137,32 @@ class Faults:
 
     def __init__(self) -> None:
         self.found: list[InputError] = []
-        self._sound = 0
+        self._passed = 0
 
     @contextmanager
     def noted(self) -> Iterator[None]:
         """Around the work on one file."""
         try:
             yield
-            self._sound += 1
+            self._passed += 1
         except InputError as fault:
             self.found.append(fault.with_traceback(None))  # which would hold the file's values
-            if len(self.found) >= _TRIED_IN_VAIN and self._sound <= 1:
+            if self._is_hopeless():
                 self.refuse_any()
 
+    def _is_hopeless(self) -> bool:
+        """One file may have passed, since the first sets the standard for the rest."""
+        return len(self.found) >= _TRIED_IN_VAIN and self._passed <= 1
+
     def refuse_any(self) -> None:
-        if len(self.found) < 2:
-            if self.found:
-                raise self.found[0]
-        elif not self._sound or (self._sound == 1 and len(self.found) >= _TRIED_IN_VAIN):
+        if not self.found:
+            return
+        if len(self.found) == 1:
+            raise self.found[0]
+        if not self._passed or self._is_hopeless():
             raise InputError(f"{self.found[0]} The next {len(self.found) - 1} files fail too.")
-        else:
-            lines = "".join(f"\n- {fault}" for fault in self.found)
-            raise InputError(f"{len(self.found):,} files can't be used:{lines}")
+        lines = "".join(f"\n- {fault}" for fault in self.found)
+        raise InputError(f"{len(self.found):,} files can't be used:{lines}")
 
 
 def each(read: Callable[..., Content], *items: Iterable[Any]) -> list[Content]:

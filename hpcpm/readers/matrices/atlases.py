@@ -30,7 +30,12 @@ SHEN_FILES = {
     "atlases/humanmni.json": "0461bbf80ea1c7ddeb129adc09cadb181116235635804ab0bb27a523950d1876",
 }
 IMAGES = (".nii", ".nii.gz")
+# The share of a table's labels that its image may lack, as AAL3's does.
 _UNUSED_LABELS = 0.03
+# The share of nodes whose sides may disagree, since a centre near the midline can cross it.
+_CROSSED_SIDES = 0.1
+# A centre within so many mm of the midline has no side.
+_MIDLINE_MM = 1
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,6 @@ def read_atlas(source: pd.DataFrame | list[Path], dialect: Dialect) -> Atlas:
     if not atlases:
         return image
     table = atlases[0]
-    # A table may list a few labels that the image doesn't use, as AAL3's does.
     unused = table.size - image.size
     if 0 < unused <= _UNUSED_LABELS * table.size and set(image.numbers) <= set(table.numbers):
         table = table.take([table.numbers.index(number) for number in image.numbers])
@@ -114,8 +118,8 @@ def node_variables(
     theirs = {"node_name": np.array(names, object)} | shown_by_names(names)
     if atlas and "node_side" in theirs and "node_side" in variables:
         sides = theirs["node_side"], variables["node_side"]
-        # Near the midline, a label's centre can lie on the other side.
-        if (crossed := (sides[0] != sides[1]) & (sides[0] != "") & (sides[1] != "")).mean() > 0.1:
+        crossed = (sides[0] != sides[1]) & (sides[0] != "") & (sides[1] != "")
+        if crossed.mean() > _CROSSED_SIDES:
             node = crossed.argmax()
             raise InputError(
                 f"Node {node + 1} is {names[node]!r} in the files, but {atlas.name} has it on the "
@@ -200,7 +204,7 @@ def _from_image(path: Path) -> Atlas:
     numbers, nodes, sizes = np.unique(labels[labels > 0], return_inverse=True, return_counts=True)
     centres = np.array([np.bincount(nodes, along) / sizes for along in voxels.T])
     x, y, z = (affine[:3, :3] @ centres + affine[:3, 3:]).round(2)
-    sides = np.select([x < -1, x > 1], ["left", "right"], "").astype(object)
+    sides = np.select([x < -_MIDLINE_MM, x > _MIDLINE_MM], ["left", "right"], "").astype(object)
     variables = {"node_x": x, "node_y": y, "node_z": z, "node_side": sides}
     return Atlas(
         path.name.partition(".nii")[0], len(sizes), variables, path, tuple(numbers.tolist())

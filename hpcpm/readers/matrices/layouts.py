@@ -30,7 +30,8 @@ class Layout:
     prefix: str = ""
 
     @property
-    def aside(self) -> str:
+    def mention(self) -> str:
+        """What a note says after the files that it counts."""
         return f" in the layout of {self.name}" if self.name else ""
 
     def fits(self, names: list[str]) -> Iterator[object]:

@@ -35,6 +35,8 @@ NODE_COLUMNS = {
 _BACKGROUND = ("", "background", "unknown", "none", "unlabeled", "unlabelled", "unclassified")
 # The centres in Glasser's table are voxels of FSL's 1 mm template, whose x runs to the left.
 _VOXEL_SIGNS, _VOXEL_ORIGIN = np.array([-1, 1, 1]), np.array([90, -126, -72])
+# Centres are taken for such voxels if this share then lie on the side that the table states.
+_AGREEING_SIDES = 0.9
 
 
 class NodeTable:
@@ -146,7 +148,7 @@ class NodeTable:
             if columns == voxels and not (places < 0).any():
                 places = places * _VOXEL_SIGNS + _VOXEL_ORIGIN
                 sides = self.variables.get("node_side", np.full(len(table), ""))
-                if np.mean(sides == np.where(places[:, 0] < 0, "left", "right")) < 0.9:
+                if np.mean(sides == np.where(places[:, 0] < 0, "left", "right")) < _AGREEING_SIDES:
                     return  # they are voxels of another grid
                 self.notes.append("The atlas's centres are voxels of FSL's 1 mm MNI template.")
         elif columns := table.named(["centroidmni", "mnicentroid", "centroid", "mni"])[:1]:

@@ -83,7 +83,7 @@ def source_of_files(
     def read(places: Sequence[int]) -> Iterator[Connectome]:
         return read_ahead(read_file, [files[place] for place in places])
 
-    description = f"{len(files):,} files{layout.aside}"
+    description = f"{len(files):,} files{layout.mention}"
     return MatrixSource(description, ids, list(map(str, files)), read, files)
 
 
@@ -175,7 +175,7 @@ def stack_in_grid(
             for at in order:
                 yield _connectome(labels[ascending[at]], _squared(subjects[at]), grid, layout)
 
-    description = f"{count:,} connectomes in {name}{layout.aside}"
+    description = f"{count:,} connectomes in {name}{layout.mention}"
     ids = ids or row_ids(count)
     return MatrixSource(description, ids, labels, read, batch=batch, numbering=numbering)
 

@@ -20,6 +20,12 @@ _COMPARED = 20
 # A few places may differ, as a flat node's does, and a few edges may look like them.
 _NEARLY_ALL, _HARDLY_MORE = 0.9, 1.1
 _NILEARN_SCALE = 2**0.5  # by which it divides the diagonal
+# Text may have been rounded to four decimals.
+_ROUNDING = 1e-4
+# A slightly larger diagonal gives singular or rounded covariances a Cholesky factor too.
+_INFLATION = 1.001
+# An empty diagonal is suspected where edges would be so empty less often than this.
+_BY_CHANCE = 1e-3
 
 
 @functools.lru_cache(maxsize=2)
@@ -50,21 +56,23 @@ class VectorReader:
                 "edge_order='upper' (numpy.triu_indices, or MATLAB's squareform), or "
                 "edge_order='nilearn' (the lower triangle by rows, or MATLAB's triu mask)."
             )
-        edges, selves = _places(nodes - 1, self.order, offset=0)
-        if self.given is None and len(selves) >= _FEWEST_PLACES:
-            self._judge(vector, edges, selves, label)
+        edge_places, diagonal_places = _places(nodes - 1, self.order, offset=0)
+        if self.given is None and len(diagonal_places) >= _FEWEST_PLACES:
+            self._judge(vector, edge_places, diagonal_places, label)
         if not self.has_diagonal:
             return vector.take(_places(nodes, self.order, offset=1)[0]), np.full(nodes, np.nan)
-        diagonal = vector[selves]
-        diagonal[np.abs(diagonal - 1 / _NILEARN_SCALE) < 1e-4] = 1
-        diagonal[np.abs(diagonal - np.arctanh(1 / _NILEARN_SCALE)) < 1e-4] = np.inf
-        return vector.take(edges), diagonal
+        diagonal = vector[diagonal_places]
+        diagonal[np.abs(diagonal - 1 / _NILEARN_SCALE) < _ROUNDING] = 1
+        diagonal[np.abs(diagonal - np.arctanh(1 / _NILEARN_SCALE)) < _ROUNDING] = np.inf
+        return vector.take(edge_places), diagonal
 
-    def _judge(self, vector: np.ndarray, edges: np.ndarray, selves: np.ndarray, label: str) -> None:
-        diagonal, nodes = vector[selves], len(selves)
+    def _judge(
+        self, vector: np.ndarray, edge_places: np.ndarray, diagonal_places: np.ndarray, label: str
+    ) -> None:
+        diagonal, nodes = vector[diagonal_places], len(diagonal_places)
         if len(vector) != len(self._first):
             is_evident = _is_evidently_diagonal(diagonal, vector)
-            doubt = "" if is_evident else self._doubt(diagonal, vector[edges])
+            doubt = "" if is_evident else self._why_it_may_be_there(diagonal, vector[edge_places])
             if doubt and self.atlas_size not in (nodes, nodes + 1):
                 raise _question(label, doubt, nodes)
             self.has_diagonal = is_evident or (bool(doubt) and self.atlas_size == nodes)
@@ -73,11 +81,11 @@ class VectorReader:
             self._compared += 1
             if _is_evidently_diagonal(diagonal, vector):
                 raise _question(label, "its places are alike, but not the first subject's", nodes)
-            is_same = (diagonal == self._first[selves]) & (diagonal != 0)
+            is_same = (diagonal == self._first[diagonal_places]) & (diagonal != 0)
             if is_same.mean() > _NEARLY_ALL and (vector == self._first).mean() < 0.5:
                 raise _question(label, "its places hold just what the first subject's do", nodes)
 
-    def _doubt(self, diagonal: np.ndarray, edges: np.ndarray) -> str:
+    def _why_it_may_be_there(self, diagonal: np.ndarray, edges: np.ndarray) -> str:
         """Why a diagonal whose places aren't alike may be there all the same."""
         is_nilearns = self.order == "nilearn"
         if is_nilearns and self.measure == "other" and (edges < 0).any():
@@ -87,7 +95,7 @@ class VectorReader:
         is_other = self.measure == "other" or (self.measure is None and diagonal.max() > 1)
         if not (is_other and len(diagonal) > _FEWEST_PLACES + 1 and (diagonal > 0).all()):
             return ""
-        matrix = np.diag(diagonal * (_NILEARN_SCALE if is_nilearns else 1) * 1.001)
+        matrix = np.diag(diagonal * (_NILEARN_SCALE if is_nilearns else 1) * _INFLATION)
         matrix.T[np.triu_indices(len(diagonal), 1)] = edges
         try:
             np.linalg.cholesky(np.nan_to_num(matrix))  # which reads the lower triangle
@@ -105,7 +113,7 @@ def _question(label: str, doubt: str, nodes: int) -> InputError:
 
 def _is_unlikely(empty_diagonal: np.ndarray, edges: np.ndarray) -> bool:
     """Whether so many places would hardly be empty by chance."""
-    return (1 - (np.abs(edges) > 0).mean()) ** len(empty_diagonal) < 1e-3
+    return (1 - (np.abs(edges) > 0).mean()) ** len(empty_diagonal) < _BY_CHANCE
 
 
 def _is_evidently_diagonal(diagonal: np.ndarray, vector: np.ndarray) -> bool:
@@ -119,7 +127,7 @@ def _is_evidently_diagonal(diagonal: np.ndarray, vector: np.ndarray) -> bool:
     most = _HARDLY_MORE * len(diagonal)
     if filled.min() > LEAST_Z_OF_ONE and (vector > LEAST_Z_OF_ONE).sum() < most:
         return True
-    is_of_one = np.isclose(usual, [1, 1 / _NILEARN_SCALE, np.inf], atol=1e-4).any()
+    is_of_one = np.isclose(usual, [1, 1 / _NILEARN_SCALE, np.inf], atol=_ROUNDING).any()
     least = len(diagonal) // 2 + 1 if is_of_one else max(_NEARLY_ALL * len(filled), _FEWEST_PLACES)
     if np.isclose(filled, usual).sum() < least:
         return False

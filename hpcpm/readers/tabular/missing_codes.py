@@ -41,6 +41,8 @@ _SURE_NINES_REACH, _SURE_REACH = 2, 30
 _SCALE_LENGTHS = 10
 # The odds against a gap in true scores, beyond which we ask.
 _TELLING_ODDS = 1000
+# A negative that studies seldom use as a code needs so many times the log of those odds.
+_UNUSUAL_EVIDENCE = 3
 
 
 class Codes(NamedTuple):
@@ -138,7 +140,7 @@ class _Gap:
             return False
         if self.answers > 1 or self.code in known:
             return True
-        # One value alone could be the end of a long tail.
+        # One value alone could be the end of a long tail, so a longer tail takes more reach.
         least = _SURE_NINES_REACH if self.code in NINES else _SURE_REACH
         if self.code not in (USUAL_CODES if len(self.scores) > 1 else NINES):
             return False
@@ -197,7 +199,7 @@ class _Gap:
         expected = (self.steps() - 1) * np.sqrt(self.answers * self.counts[-1])
         if self.answers == 1 and not (is_usual and self._reach() >= self._tail() / 2):
             return False  # it could be the end of a long tail
-        is_telling = expected >= np.log(_TELLING_ODDS) * (1 if is_usual else 3)
+        is_telling = expected >= np.log(_TELLING_ODDS) * (1 if is_usual else _UNUSUAL_EVIDENCE)
         return is_telling and (self.is_rare or self.steps() >= _APART)
 
     def _step(self) -> float:

@@ -135,9 +135,9 @@ def _under_header(
     grid, filled = grid[kept], filled[kept]
     if not len(grid):
         raise InputError(f"{name} is empty.")
-    middle = len(grid) * 3 // 4
-    if header_for and (header := header_for(grid.iloc[middle][filled[middle]].tolist())):
-        body = grid.loc[filled.sum(axis=1) > len(header) / 2, filled[middle]]
+    typical = len(grid) * 3 // 4  # a row that is well below any preamble
+    if header_for and (header := header_for(grid.iloc[typical][filled[typical]].tolist())):
+        body = grid.loc[filled.sum(axis=1) > len(header) / 2, filled[typical]]
         return body.set_axis(list(header), axis=1)
     row = _header_row(grid.iloc[:_HEADER_WITHIN].to_numpy(), filled[:_HEADER_WITHIN], known)
     names, body, filled = list(grid.iloc[row]), grid.iloc[row + 1 :], filled[row + 1 :]
@@ -164,6 +164,7 @@ def _header_row(rows: np.ndarray, filled: np.ndarray, known: Collection[str]) ->
         texts = map(str, rows[row, filled[row]])
         keys = [text if _PLAIN_NUMBER.fullmatch(text) else name_key(text) for text in texts]
         expected = len(set(keys).intersection(known))
+        # A row that groups the columns repeats its words, where a header's mostly differ.
         return expected, bool(expected) or 2 * len(set(keys)) > len(keys)
 
     return max(full.tolist(), key=likeness)

@@ -101,9 +101,8 @@ def _is_screen(log: TrialTable, log_format: LogFormat, is_dropped: np.ndarray) -
         return is_screen
     is_blank, doubts = _is_blank(log, log_format.events), []
     if counters:
-        loops = np.column_stack([table.text(name) != "" for name in counters]) @ 2.0 ** np.arange(
-            len(counters)
-        )
+        is_in_loop = np.column_stack([table.text(name) != "" for name in counters])
+        loops = is_in_loop @ 2.0 ** np.arange(len(counters))  # a code for each set of loops
         is_screen |= ~np.isin(loops, loops[~is_blank])
     for name in kinds:
         places, texts = pd.factorize(table.text(name))
@@ -154,11 +153,12 @@ def _query_without(table: Table, columns: Sequence[str], is_other: np.ndarray) -
 def _closed_up(log: TrialTable, numbers: np.ndarray, is_screen: np.ndarray) -> np.ndarray:
     """Where screens were numbered as trials, their numbers would be gaps, and so misses."""
     conditions = log.table.text(log.roles["condition"]) if "condition" in log.roles else ""
-    rows = pd.DataFrame({"who": log.subjects, "when": conditions, "n": numbers, "no": is_screen})
-    if rows["when"][is_screen].eq("").any():
-        rows["when"] = ""
-    unused = rows.groupby(["who", "when", "n"])["no"].all().groupby(["who", "when"]).cumsum()
-    return numbers - unused.reindex(pd.MultiIndex.from_frame(rows[["who", "when", "n"]])).to_numpy()
+    rows = pd.DataFrame({"subject": log.subjects, "condition": conditions, "number": numbers})
+    if rows["condition"][is_screen].eq("").any():
+        rows["condition"] = ""
+    is_unused = rows.assign(is_screen=is_screen).groupby(list(rows))["is_screen"].all()
+    unused_so_far = is_unused.groupby(["subject", "condition"]).cumsum()
+    return numbers - unused_so_far.reindex(pd.MultiIndex.from_frame(rows)).to_numpy()
 
 
 def joined(
@@ -204,8 +204,8 @@ def refuse_regular_misses(made: np.ndarray, lengths: np.ndarray, is_numbered: bo
             return
         rates = np.where(is_trial, 1 - (made.sum(axis=1) / lengths)[:, None], 1)
         expected = max(rates.prod(axis=0)[is_trial.sum(axis=0) > 1].sum(), 1e-300)
-        unlikeliness = count * math.log(expected) - expected - math.lgamma(count + 1)  # Poisson
-        if count <= expected or unlikeliness > math.log(_TOO_REGULAR):
+        log_chance = count * math.log(expected) - expected - math.lgamma(count + 1)  # Poisson
+        if count <= expected or log_chance > math.log(_TOO_REGULAR):
             return
         pattern = f"Nobody has a response in their rows {listing(lacking + 1, 5)}"
     raise InputError(

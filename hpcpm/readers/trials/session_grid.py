@@ -78,8 +78,9 @@ def arrange(
             "subject and the condition, as in columns={'subject': ''} for ids in the files' names."
         )
     numbers = None if trial_column is None else table.numbers(trial_column)[0]
-    is_mixed = "condition" in log.roles and log_format.may_mix_conditions
-    if (is_mixed := is_mixed and _are_mixed(log, conditions, numbers)) and not is_condition_given:
+    may_be_mixed = "condition" in log.roles and log_format.may_mix_conditions
+    is_mixed = may_be_mixed and _are_mixed(log, conditions, numbers)
+    if is_mixed and not is_condition_given:
         raise InputError(
             f"{log.roles['condition']!r} changes back and forth within a subject's trials. If it "
             "is a kind of trial, pass columns={'condition': ''}, and a rule can read it. To fit "
