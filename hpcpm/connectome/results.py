@@ -21,6 +21,7 @@ from hpcpm.connectome.prediction.networks import COMPONENTS, SIGNS, strength_wei
 from hpcpm.phenotypes.samples import Phenotypes
 from hpcpm.store.results import Arrays
 
+#: The dimensions that tell one model from another. A level is a threshold or a sparsity.
 MODEL = ("outcome", "level", "network")
 Finished = Iterable[tuple[CpmBlock, Arrays]]
 Groups = dict[str, xr.Dataset]

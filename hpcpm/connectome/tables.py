@@ -1,7 +1,7 @@
 """The tables of ``cpm`` and ``validate``. Every p-value is computed here, from the stored null."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ import xarray as xr
 from hpcpm.connectome import anatomy
 from hpcpm.connectome.comparisons import FEATURES, conservative_z
 from hpcpm.connectome.plan import Arm
-from hpcpm.connectome.results import Groups, arms_of
+from hpcpm.connectome.results import MODEL, Groups, arms_of
 from hpcpm.options import Formerly
 from hpcpm.stats.pvalues import (
     Alternative,
@@ -24,7 +24,6 @@ from hpcpm.stats.pvalues import (
 
 #: What the corrected p-values allow for.
 Correction = Annotated[Literal["rows", "outcomes"], Formerly("outcomes")]
-MODEL = ["outcome", "level", "network"]
 _SCORES = ("score", "lower", "upper", "r", "accuracy", "q2", "mae", "rmse")
 _TESTS = ("null_mean", "p", "p_bonferroni", "p_fwer", "p_fdr")
 _PERFORMANCE = ("subjects", "edges", *_SCORES, *_TESTS, "pooled")
@@ -155,7 +154,7 @@ def _comparisons(arms: Mapping[Arm, Groups], level: float) -> Iterator[dict[str,
             yield {"outcome": outcome} | row(FEATURES[1], FEATURES[0], both - alone) | arm._asdict()
 
 
-def _rows(dataset: xr.Dataset, order: list[str]) -> pd.DataFrame:
+def _rows(dataset: xr.Dataset, order: Sequence[str]) -> pd.DataFrame:
     return dataset.to_dataframe(order).reset_index()
 
 
@@ -241,9 +240,7 @@ def _tuning(chosen: xr.DataArray, candidates: list[float]) -> pd.DataFrame:
     return _rows(share.to_dataset(name="share"), ["outcome", "level"])
 
 
-def _in_users_words(
-    tables: dict[str, pd.DataFrame], groups: dict[str, xr.Dataset]
-) -> dict[str, pd.DataFrame]:
+def _in_users_words(tables: Tables, groups: Groups) -> Tables:
     """Name the level, and each outcome's own measures: rho and r2, or AUC and balanced accuracy."""
     about = groups["scores"].attrs
     measures = {"score": ("rho", "auc"), "accuracy": ("r2", "balanced_accuracy")}

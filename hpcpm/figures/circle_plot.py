@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
+from hpcpm.connectome.prediction.networks import SIGNS
 from hpcpm.errors import InputError, suggest
 from hpcpm.figures import declaring, style
 from hpcpm.figures.edge_lines import draw_edges
-from hpcpm.figures.lookup import SIGNS, OutcomeRows, ResultOrTables
+from hpcpm.figures.lookup import OutcomeRows, ResultOrTables
 from hpcpm.figures.style import GREY, NETWORK_COLOURS, StyledFigure, wrapped
 from hpcpm.figures.words import when
 

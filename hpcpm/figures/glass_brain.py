@@ -16,10 +16,11 @@ from matplotlib.path import Path
 from numpy.typing import ArrayLike
 
 from hpcpm.compiling import kept
+from hpcpm.connectome.prediction.networks import SIGNS
 from hpcpm.errors import InputError
 from hpcpm.figures import declaring, style
 from hpcpm.figures.edge_lines import draw_edges
-from hpcpm.figures.lookup import SIGNS, USUAL_CONSENSUS, OutcomeRows, ResultOrTables
+from hpcpm.figures.lookup import USUAL_CONSENSUS, OutcomeRows, ResultOrTables
 from hpcpm.figures.style import GREY, NETWORK_COLOURS, StyledFigure
 from hpcpm.figures.words import counted
 

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 import hpcpm
+from hpcpm.connectome.prediction.networks import SIGNS
 from hpcpm.errors import InputError, listing, suggest
 from hpcpm.figures.words import arm_name, scored_name, when
 from hpcpm.store.reading import Result
@@ -13,7 +14,6 @@ from hpcpm.store.reading import Result
 Tables = Mapping[str, pd.DataFrame]
 ResultOrTables = Result | Tables
 
-SIGNS = ("positive", "negative")
 #: Published anatomy usually shows the edges that are in this percentage of the fits.
 USUAL_CONSENSUS = 90
 #: The columns that tell a result's arms apart.

@@ -5,7 +5,7 @@ import numpy as np
 from hpcpm.errors import InputError
 from hpcpm.figures import declaring, style
 from hpcpm.figures.lookup import ResultOrTables, tables_with
-from hpcpm.figures.style import INK, PALE, VERMILION, StyledFigure, wrapped
+from hpcpm.figures.style import VERMILION, StyledFigure, wrapped
 from hpcpm.figures.words import p_text
 
 _EXAMPLE = ">>> result = hpcpm.permutation_test(lambda x, y: x @ y, range(9), range(9))"
@@ -22,12 +22,9 @@ def histograms(result: ResultOrTables) -> StyledFigure:
     for axes, (name, bins) in zip(grid, by_name, strict=True):
         test = tables["tests"][tables["tests"]["name"] == name].iloc[0]
         edges = np.append(bins["lower"], bins["upper"].iloc[-1])
-        axes.stairs(bins["shuffles"], edges, fill=True, color=PALE)
-        axes.axvline(test["null_mean"], color=INK, linestyle=":", linewidth=0.8)
-        axes.axvline(test["observed"], color=VERMILION, linewidth=1.8)
-        axes.locator_params("y", integer=True)
+        mean, observed = test["null_mean"], test["observed"]
+        style.null_histogram(axes, bins["shuffles"], edges, mean, observed, VERMILION)
         axes.set_title(f"{wrapped(name, 28, 2)}\np = {p_text(test['p'])}")
     grid[0].set_ylabel("Shuffles")
-    keys = [*axes.patches, *axes.lines]
-    figure.legend(keys, ["shuffled", "their mean", "observed"], loc="outside lower center", ncols=3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

@@ -19,7 +19,7 @@ from hpcpm.figures.lookup import (
     score_column,
     tables_with,
 )
-from hpcpm.figures.style import INK, NETWORK_COLOURS, PALE, StyledFigure, wrapped
+from hpcpm.figures.style import INK, NETWORK_COLOURS, StyledFigure, wrapped
 from hpcpm.figures.words import RHO, SCORE_NAMES, USUAL_CLASSES, arm_name, p_text, score_text, when
 
 _AXIS_NAMES = {"rho": f"Spearman's {RHO} of predicted and observed", "auc": "AUC"}
@@ -105,13 +105,10 @@ def null(
     for network, axes in grid.items():
         row = selected.performance.loc[network]
         counts, _ = np.histogram(rows_where(shuffles, network=network)[score], bins)
-        axes.stairs(counts, bins, fill=True, color=PALE)
-        axes.axvline(row["null_mean"], color=INK, linestyle=":", linewidth=0.8)
-        axes.axvline(row[score], color=NETWORK_COLOURS.get(network, INK), linewidth=1.8)
-        axes.locator_params("y", integer=True)
+        colour = NETWORK_COLOURS.get(network, INK)
+        style.null_histogram(axes, counts, bins, row["null_mean"], row[score], colour)
         axes.set_title(_heading(row, score))
-    keys = [*axes.patches, *axes.lines]
-    figure.legend(keys, ["shuffled", "their mean", "observed"], loc="outside lower center", ncols=3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 

@@ -207,6 +207,15 @@ def strip_plot(axes: Axes, values: Any, row: int, colour: str) -> None:
     scatter(axes, np.sort(values), row + jitter(len(values)), colour)
 
 
+def null_histogram(
+    axes: Axes, counts: Any, bin_edges: Any, mean: float, observed: float, colour: str
+) -> None:
+    axes.stairs(counts, bin_edges, fill=True, color=PALE, label="shuffled")
+    axes.axvline(mean, color=INK, linestyle=":", linewidth=0.8, label="their mean")
+    axes.axvline(observed, color=colour, linewidth=1.8, label="observed")
+    axes.locator_params("y", integer=True)
+
+
 def identity_line(axes: Axes) -> None:
     """The line on which x equals y, without widening the axes for it."""
     low, high = axes.get_xlim()

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hpcpm.figures.lookup import SIGNS, OutcomeRows, Tables, arms_in, level_column, name_of, of_arm
+from hpcpm.connectome.prediction.networks import SIGNS
+from hpcpm.figures.lookup import OutcomeRows, Tables, arms_in, level_column, name_of, of_arm
 from hpcpm.figures.words import when
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number.
