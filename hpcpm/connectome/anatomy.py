@@ -149,20 +149,23 @@ def anatomy_tables(
         sets: list[EdgeSet] = []
         if entries is not None:
             sets += _strongest_sets(entries.get_group(outcome), ends.shape[1])
-        for labels, shares, reached in _consensus_sets(own) if entries is None else ():
-            for percent in CONSENSUS_PERCENTS:
-                sets.append((row := labels | {"consensus": percent}, reached >= percent))
-                parts["consensus"].append(row | {"edges": np.array([np.sum(reached >= percent)])})
-            if labels["network"] in SIGNS:
-                kept = np.flatnonzero(reached)
-                found = {"share": shares[kept], "consensus": reached[kept]}
-                parts["consensus_edges"].append(labels | _ends(atlas, kept) | found)
+        else:
+            for labels, shares, reached in _consensus_sets(own):
+                for percent in CONSENSUS_PERCENTS:
+                    row, members = labels | {"consensus": percent}, reached >= percent
+                    sets.append((row, members))
+                    parts["consensus"].append(row | {"edges": np.array([members.sum()])})
+                if labels["network"] in SIGNS:
+                    kept = np.flatnonzero(reached)
+                    found = {"share": shares[kept], "consensus": reached[kept]}
+                    parts["consensus_edges"].append(labels | _ends(atlas, kept) | found)
         usable = ends[:, own["usable"].values]
         counters = {name: _PairCounter(nodes[column], usable) for name, column in regions.items()}
         for row, members in sets:
             parts["degree"].append(row | _degree(nodes, ends[:, members]))
-            for name, counter in counters.items() if row["network"] in SIGNS else ():
-                parts[name].append(row | counter.count(ends[:, members]))
+            if row["network"] in SIGNS:
+                for name, counter in counters.items():
+                    parts[name].append(row | counter.count(ends[:, members]))
     order = ("consensus", "degree", *regions, "consensus_edges")
     tables = {name: _stacked(parts[name]) for name in order if name in parts}
     tables |= {name: _with_difference(tables[name]) for name in regions}

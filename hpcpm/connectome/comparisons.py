@@ -18,6 +18,7 @@ from hpcpm.stats.intervals import critical_t
 
 #: The models of ``baseline``, which take the networks' place in its arrays.
 FEATURES = ("covariates", "both")
+#: The times that the sample is split at random into two halves.
 HALVINGS = 8
 #: Fewer repeats than the whole sample has add to the halves' variance, which is on the safe side.
 REPEATS_IN_A_HALF = 3

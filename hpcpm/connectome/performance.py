@@ -80,9 +80,11 @@ def _for_unrelated(sample: Sample) -> RhoIn | AucIn:
 
 def _interval(sample: Sample, score: np.ndarray, by_fold: np.ndarray) -> np.ndarray:
     lowest, chance = (0, 0.5) if sample.binary else (-1, 0)
-    families, errors = _sampling(sample, sample.families), critical_t() * _POOLED_VARIANCE**0.5
+    families = _sampling(sample, sample.families)
+    standard_errors = critical_t() * _POOLED_VARIANCE**0.5
     # Pooling can put a useless model far below chance, which new subjects wouldn't repeat.
-    pooled = hull(*(families.interval(at, errors) for at in (score, np.maximum(score, chance))))
+    centres = score, np.maximum(score, chance)
+    pooled = hull(*(families.interval(centre, standard_errors) for centre in centres))
     of_folds = across_folds(score, by_fold)
     # The folds may all agree, as they do at an AUC of 1.
     at_least = _for_unrelated(sample).interval(score, critical_t())

@@ -64,17 +64,18 @@ def score_column(rows: pd.DataFrame) -> str:
 def arms_in(tables: Tables) -> list[dict[str, str]]:
     """Each learner on each connectome, as keywords of a figure. A lone one needs none."""
     arms = tables["performance"].filter(ARM).drop_duplicates()
-    return arms.to_dict("records") if arms.size > len(ARM) else [{}]
+    is_lone = arms.empty or len(arms) == 1  # an older result has no such columns
+    return [{}] if is_lone else arms.to_dict("records")
 
 
-def name_of(tables: Tables, arm: Mapping[str, Any]) -> str:
+def short_arm_name(tables: Tables, arm: Mapping[str, Any]) -> str:
     """An arm, by as much as tells it from the others."""
     performance = tables["performance"]
     varying = (key for key in ARM if key in performance and performance[key].nunique() > 1)
     return arm_name(**{key: arm[key] for key in varying})
 
 
-def of_arm(
+def tables_of_arm(
     result: ResultOrTables, needed: str, model: str | None, connectome: str | None
 ) -> tuple[Tables, dict[str, str]]:
     """One arm's tables, as a run of it alone would give them, and its keywords."""
@@ -111,7 +112,7 @@ class OutcomeRows:
         connectome: str | None = None,
     ) -> None:
         every = tables_with(result, needed)
-        self.tables, self.arm = of_arm(every, needed, model, connectome)
+        self.tables, self.arm = tables_of_arm(every, needed, model, connectome)
         performance = self.tables["performance"]
         column = level_column(performance)
         self.name: str = chosen_value(performance, "outcome", name)
@@ -126,7 +127,7 @@ class OutcomeRows:
         self.has_one_scale = self.score == "rho" and scored_against == self.name
         self.has_one_scale &= bool(self.performance["r2"].notna().all())
         self.title = scored_name(self.name, scored_against)
-        self.title += f", {name_of(every, self.arm)}" if self.arm else ""
+        self.title += f", {short_arm_name(every, self.arm)}" if self.arm else ""
         self.title += when(performance[column].nunique() > 1, f", {column} {level:g}")
 
     def rows(self, table: str, **values: Any) -> pd.DataFrame:

@@ -13,8 +13,8 @@ from hpcpm.figures.lookup import (
     ResultOrTables,
     chosen_value,
     level_column,
-    name_of,
-    of_arm,
+    short_arm_name,
+    tables_of_arm,
     rows_where,
     score_column,
     tables_with,
@@ -128,7 +128,7 @@ def repeats(
         The outcomes to draw. By default they all are.
     """
     every = tables_with(result, "repeats")
-    tables, arm = of_arm(every, "repeats", model, connectome)
+    tables, arm = tables_of_arm(every, "repeats", model, connectome)
     performance, column = tables["performance"], level_column(tables["performance"])
     names = [outcomes] if isinstance(outcomes, str) else outcomes or performance["outcome"].unique()
     levels, networks = performance[column].unique(), performance["network"].unique()
@@ -140,7 +140,7 @@ def repeats(
             label = wrapped(name, 20, 2) + when(len(levels) > 1, f", {level:g}")
             labels.setdefault(score, {})[name, level] = label
     heights = [style.rows_height(list(row_labels.values()), 0.32) for row_labels in labels.values()]
-    figure = style.new_figure(sum(heights) + 0.7 * len(heights) + 0.3, name_of(every, arm))
+    figure = style.new_figure(sum(heights) + 0.7 * len(heights) + 0.3, short_arm_name(every, arm))
     grid = figure.subplots(
         len(labels), len(networks), sharex="row", sharey="row", squeeze=False, height_ratios=heights
     )
@@ -170,7 +170,7 @@ def differences(result: ResultOrTables, outcome: str | None = None) -> StyledFig
     name = chosen_value(tables["comparisons"], "outcome", outcome)
     rows, labels = rows_where(tables["comparisons"], outcome=name), []
     for row in rows.to_dict("records"):
-        shared, pair = name_of(tables, row), [row["first"], row["second"]]
+        shared, pair = short_arm_name(tables, row), [row["first"], row["second"]]
         pair = list(map(arm_name, pair)) if not row["model"] else pair
         labels.append(wrapped(when(shared, f"{shared}: ") + " less ".join(pair), 48, 2))
     figure = style.new_figure(style.rows_height(labels) + 0.7, name)

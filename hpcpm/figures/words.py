@@ -13,7 +13,9 @@ CRITERION_NAMES = {
 
 def p_text(p: float) -> str:
     """Three decimals, and more where those would round to 0, or down to 0.05."""
-    return f"{p:.2g}" if p < 0.0005 else f"{p:.5g}" if 0.05 < p < 0.0505 else f"{p:.3f}"
+    if p < 0.0005:
+        return f"{p:.2g}"
+    return f"{p:.5g}" if 0.05 < p < 0.0505 else f"{p:.3f}"
 
 
 def score_text(score: float) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from hpcpm.connectome.prediction.networks import SIGNS
-from hpcpm.figures.lookup import OutcomeRows, Tables, arms_in, level_column, name_of, of_arm
+from hpcpm.figures.lookup import OutcomeRows, Tables, arms_in, level_column, short_arm_name, tables_of_arm
 from hpcpm.figures.words import when
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number.
@@ -43,9 +43,9 @@ def write_masks(every: Tables, outcomes: Sequence[str], folder: Path) -> None:
     """A square matrix of 0 and 1 for each level, consensus and sign of these outcomes."""
     folder.mkdir()
     for place, arm in enumerate(arms_in(every)):
-        tables, _ = of_arm(every, "performance", arm.get("model"), arm.get("connectome"))
+        tables, _ = tables_of_arm(every, "performance", arm.get("model"), arm.get("connectome"))
         if "nodes" in tables:  # a joint model has its connectomes' masks
-            start = f"{file_name(place, name_of(every, arm))}-" if arm else ""
+            start = f"{file_name(place, short_arm_name(every, arm))}-" if arm else ""
             _write_masks_of_arm(tables, outcomes, folder, start)
 
 

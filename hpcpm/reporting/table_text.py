@@ -46,6 +46,7 @@ _HEADINGS = CRITERION_NAMES | {
     "effect_sd": "SD of an effect",
     "protected_exceedance": "protected exceedance",
 }
+# These lie near -1 to 1, and have three decimals however small they are.
 _SCORES = {
     "change",
     "rho",
@@ -58,11 +59,11 @@ _SCORES = {
     "share",
     "protected_exceedance",
 }
-_DECIMALS = dict.fromkeys(
-    ["edges", "df", "difference", "difference_se", "difference_se_subjects"], 1
-)
-_DECIMALS["ess"] = 0
-_DECIMALS |= dict.fromkeys("xyz", 2)
+_DECIMALS = {
+    "ess": 0,
+    **dict.fromkeys(["edges", "df", "difference", "difference_se", "difference_se_subjects"], 1),
+    **dict.fromkeys(["x", "y", "z"], 2),
+}
 _AS_GIVEN = {"threshold", "sparsity", "effect", "target", "node", "node_1", "node_2"}
 
 

@@ -30,6 +30,7 @@ def apply_models(
     intercepts = model["intercept"].values[edge_set]
     entries = model.isel(entry=model["place"].values[:, 0] == edge_set)
     _, outcome, level, edge = entries["place"].values.T
+    # (entry, network): the place of each weight's model in the flattened intercepts.
     numbers = np.arange(intercepts.size).reshape(intercepts.shape)[outcome, level]
     slopes, means = entries["weight"].values, entries["mean"].values
     signs = np.zeros_like(slopes)
@@ -40,7 +41,7 @@ def apply_models(
     first = filled = 0
     for data, rows in stores:
         own = (first <= edge) & (edge < first + data.sizes["edge"])
-        part = _Part(numbers[own], edge[own] - first, means[own], data, rows, intercepts.size)
+        part = _Entries(numbers[own], edge[own] - first, means[own], data, rows, intercepts.size)
         first += data.sizes["edge"]
         if model.attrs.get("standardised"):
             ones = np.ones_like(slopes[own])
@@ -66,7 +67,7 @@ def apply_models(
     )
 
 
-class _Part:
+class _Entries:
     """The entries on one connectome: each one's models (entry, network), edge and mean."""
 
     def __init__(
@@ -96,7 +97,10 @@ class _Part:
         return sums / np.maximum(counts, 1)
 
     def sums(self, *terms: tuple[np.ndarray, int]) -> np.ndarray:
-        """(term, model, subject): sums of weights (entry, network) times a power of the edges."""
+        """(term, model, subject): sums of weights (entry, network) times a power of the edges.
+
+        A missing value takes its entry's mean, and is counted in ``filled``.
+        """
 
         def matrix(weights: np.ndarray) -> sparse.csr_array:
             return sparse.csr_array((weights.ravel(), self._places), shape=self._shape)

@@ -109,6 +109,7 @@ def import_model(
     model = xr.Dataset(
         {
             "intercept": (("edge_set", *results.MODEL), [[[[0.0, 0.0, intercept or 0.0]]]]),
+            # Each edge is in the first edge set, outcome and level.
             "place": (("entry", "axis"), np.pad(edges[:, None], [(0, 0), (3, 0)])),
             "weight": (("entry", "network"), weights),
             "mean": ("entry", np.full(len(edges), np.nan)),

@@ -62,10 +62,8 @@ class NewSample:
         self.connectomes = connectomes = Connectomes(options.data)
         self.stores = self._stores(models)
         self.phenotypes = Phenotypes(connectomes.people, options)
-        self.ids, self.present = (
-            self.phenotypes.ids,
-            connectomes.leave_out_incomplete(self.phenotypes),
-        )
+        self.ids = self.phenotypes.ids
+        self.present = connectomes.leave_out_incomplete(self.phenotypes)
         self.notes: list[str] = []
 
         known = first["model"]["outcome"].values.tolist()
@@ -148,7 +146,8 @@ class NewSample:
             # Its own column tells, even if the model is scored against another.
             own = table[matching_columns(table, name)].select_dtypes("number").to_numpy(float).T
             for now in [*own, *([self.observed[name]] if name in self.observed else [])]:
-                if are_same_people(before, pd.Series(now, self.ids)) and not self._is_stored():
+                are_same = are_same_people(before, pd.Series(now, self.ids))
+                if are_same and not self._out_predates_overlap_check():
                     raise InputError(
                         f"{shared.sum()} of these ids were in the discovery sample, and their "
                         f"values of {name!r} show that at least some are the same people: "
@@ -161,7 +160,7 @@ class NewSample:
             "outcome shows that they are the same people. If they are, this is no validation."
         )
 
-    def _is_stored(self) -> bool:
+    def _out_predates_overlap_check(self) -> bool:
         """Whether ``out`` holds a result from before the same people were refused."""
         label = self.options.out and existing_label(absolute(self.options.out), "validate")
         return bool(label and "checksums" in label and label["method_version"] < 3)

@@ -20,6 +20,9 @@ _VALUES_IN_A_BLOCK = 4_000_000
 # They give a standard error to within 4%.
 _RESAMPLES = 400
 
+#: Each sample, with its predictions (outcome, level, network, subject).
+Inputs = list[tuple[Sample, np.ndarray]]
+
 
 def estimate(new: NewSample) -> Estimate:
     return Estimate(f"{len(new.ids):,} subjects", worker_bytes=1.3 * costs.LIBRARY_BYTES)
@@ -69,11 +72,9 @@ def compute(new: NewSample, run: Run) -> xr.DataTree:
     return results.result_tree(arms, new.phenotypes)
 
 
-def _scores(new: NewSample, run: Run, arm: Arm) -> xr.Dataset:
-    """An outcome that nobody has is in no sample, and keeps NaN."""
-    models, number = new.arms[arm], list(new.arms).index(arm)
-    shape = models.edges.shape
-    inputs = [(sample, _adjusted(new, models.fitted, sample)) for sample in new.samples]
+def _shuffled_scores(new: NewSample, run: Run, arm: Arm, inputs: Inputs) -> np.ndarray:
+    """(real data and shuffles, outcome, level, network), with those of an earlier result."""
+    number, shape = list(new.arms).index(arm), new.arms[arm].edges.shape
     shuffles = results.shuffles_to_do(run.earlier, new.options.permutations)
     blocks = [
         CpmBlock(place, shuffles=span)
@@ -89,7 +90,12 @@ def _scores(new: NewSample, run: Run, arm: Arm) -> xr.Dataset:
     for block, arrays in run.sweep(name, _score_block, inputs, blocks):
         own = _places(new, new.samples[block.sample])
         by_shuffle[np.ix_(block.shuffles, own)] = arrays["score"]
+    return by_shuffle
 
+
+def _resampled_scores(new: NewSample, run: Run, arm: Arm, inputs: Inputs) -> np.ndarray:
+    """(resample, outcome, level, network)."""
+    number, shape = list(new.arms).index(arm), new.arms[arm].edges.shape
     blocks = [
         CpmBlock(place, repeats=span)
         for place, (_, predicted) in enumerate(inputs)
@@ -100,9 +106,17 @@ def _scores(new: NewSample, run: Run, arm: Arm) -> xr.Dataset:
     for block, arrays in run.sweep(name, _bootstrap_block, seeded, blocks):
         own = _places(new, new.samples[block.sample])
         resampled[np.ix_(block.repeats, own)] = arrays["score"]
+    return resampled
 
+
+def _scores(new: NewSample, run: Run, arm: Arm) -> xr.Dataset:
+    """An outcome that nobody has is in no sample, and keeps NaN."""
+    models = new.arms[arm]
+    inputs = [(sample, _adjusted(new, models.fitted, sample)) for sample in new.samples]
+    by_shuffle = _shuffled_scores(new, run, arm, inputs)
+    resampled = _resampled_scores(new, run, arm, inputs)
     names = ("accuracy", "lower", "upper", *performance.ERRORS)
-    real = {name: np.full(shape, np.nan) for name in names}
+    real = {name: np.full(models.edges.shape, np.nan) for name in names}
     subjects = np.zeros(len(new.names), int)
     shuffled_with = np.full(len(new.names), "", object)
     for sample, predicted in inputs:
@@ -132,10 +146,10 @@ def _places(new: NewSample, sample: Sample) -> list[int]:
 
 def _adjusted(new: NewSample, predicted: np.ndarray, sample: Sample) -> np.ndarray:
     predicted = predicted[_places(new, sample)][..., sample.subjects]
-    varies = np.ptp(predicted, axis=-1, keepdims=True) > 0
-    residuals = sample.remove_confounds(predicted)
     if not sample.confounds:
         return predicted
+    varies = np.ptp(predicted, axis=-1, keepdims=True) > 0
+    residuals = sample.remove_confounds(predicted)
     # Log odds keep their level, since cases are called by it.
     level = predicted.mean(axis=-1, keepdims=True) if sample.binary else 0
     return np.where(varies, residuals, 0) + level
@@ -160,16 +174,14 @@ def _errors(new: NewSample, models: Predicted, sample: Sample, predicted: np.nda
     }
 
 
-def _score_block(inputs: list[tuple[Sample, np.ndarray]], block: CpmBlock) -> Arrays:
+def _score_block(inputs: Inputs, block: CpmBlock) -> Arrays:
     sample, predicted = inputs[block.sample]
     observed = sample.targets(sample.shuffled(block.shuffles))
     observed = observed.reshape(len(block.shuffles), len(sample.names), 1, 1, -1)
     return {"score": (scoring.auc if sample.binary else scoring.rho)(predicted, observed)}
 
 
-def _bootstrap_block(
-    inputs: tuple[list[tuple[Sample, np.ndarray]], int], block: CpmBlock
-) -> Arrays:
+def _bootstrap_block(inputs: tuple[Inputs, int], block: CpmBlock) -> Arrays:
     """The scores of whole families, drawn with replacement."""
     (sample, predicted), seed = inputs[0][block.sample], inputs[1]
     observed = sample.targets(sample.outcomes)

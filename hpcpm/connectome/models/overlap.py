@@ -24,9 +24,12 @@ def are_same_people(first: pd.Series, second: pd.Series) -> bool:
     if not (count := len(shared)):
         return False
     before, now = first[shared].to_numpy(), second[shared].to_numpy()
+    # Row 0 pairs each id with itself, and the other rows pair it with a neighbour.
     shifted = np.array([np.roll(now, shift) for shift in range(min(count, _FARTHEST_SHIFT + 1))])
     equal, correlation = np.sum(before == shifted, axis=1), np.abs(rho(before, shifted))
     by_chance = (first.value_counts(normalize=True) * second.value_counts(normalize=True)).sum()
+    # The binomial chance of at least as many equal values.
     p = special.bdtrc(equal[0] - 1, count, max(by_chance, equal[1:].max(initial=0) / count))
+    # In standard errors, since that of a correlation is about 1 / sqrt(count).
     margin = (correlation[0] - correlation[1:].max(initial=0)) * np.sqrt(count)
     return bool(p < _P_OF_EQUAL_VALUES or margin > _STANDARD_ERRORS)

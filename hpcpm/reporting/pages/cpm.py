@@ -19,7 +19,7 @@ from hpcpm.reporting.pages.prediction import (
     prediction_section,
     result_section,
     store_names,
-    without_lone_level,
+    without_constant_labels,
 )
 from hpcpm.reporting.pages.prediction_answer import Finding, Verdict
 
@@ -68,7 +68,7 @@ def _comparisons(page: Page) -> None:
             f"Prediction from {in_words(page.options['baseline'])} alone (covariates), and with "
             "the whole model of the edges added (both)."
         )
-        rows = without_lone_level(page.tables["baseline"])
+        rows = without_constant_labels(page.tables["baseline"])
         is_repeated = (rows["features"] == "covariates") & rows.duplicated(["outcome", "features"])
         labels = rows.columns.intersection([*ARM, "threshold", "sparsity"])
         rows.loc[rows["features"] == "covariates", labels] = None
@@ -83,7 +83,7 @@ def _comparisons(page: Page) -> None:
         "comparisons",
         "Whole models, at the first threshold or sparsity. The test is conservative, so an "
         "interval that holds 0 doesn't show that two models are equally good. p is uncorrected.",
-        rows.rename(columns={"difference": "change"}),
+        rows.rename(columns={"difference": "change"}),  # which has a score's decimals
         folded=len(rows) > _MOST_UNFOLDED_ROWS,
     )
 
@@ -93,7 +93,7 @@ def _controls(page: Page, outcomes: list[OutcomeRows]) -> None:
         page.section("Control analyses")
     if "control" in page.tables:
         caption = f"The partial {RHO} of predicted and observed, given each set of covariates."
-        rows = without_lone_level(page.tables["control"])
+        rows = without_constant_labels(page.tables["control"])
         page.table("control", f"{caption} p is uncorrected.", rows)
     for outcome in outcomes if "lesions" in page.tables else ():
         caption = "The change in score without the edges that touch each canonical network."
@@ -108,7 +108,7 @@ def _anatomy(page: Page, outcomes: list[OutcomeRows], findings: dict[str, Findin
             "lobes, networks or coordinates. Import them with one, and run the analysis again."
         )
     if "consensus" in page.tables:
-        consensus = without_lone_level(page.tables["consensus"])
+        consensus = without_constant_labels(page.tables["consensus"])
         labels = [name for name in consensus if name not in ("consensus", "edges")]
         counts = consensus.assign(consensus=consensus["consensus"].map("{}%".format)).pivot_table(
             "edges", labels, "consensus", "first", sort=False

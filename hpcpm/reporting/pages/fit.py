@@ -90,7 +90,7 @@ def _findings(page: Page, effects: pd.DataFrame) -> str:
     return f"There was an effect of {in_words(words)}.{when(terms > 1, caveat)}"
 
 
-def _short(page: Page) -> dict[str, str]:
+def _shortfalls(page: Page) -> dict[str, str]:
     """By model, a sentence on the quantities that its chains fell short for."""
     sentences = {}
     for model, status in page.tables["models"][["model", "status"]].to_numpy():
@@ -103,8 +103,9 @@ def _short(page: Page) -> dict[str, str]:
 
 def _answer(page: Page, best: str) -> None:
     effects = _rows_of_model(page, "effects", best)
-    fits, short = pd.concat([page.tables["models"], page.tables["comparison"]]), _short(page)
+    short = _shortfalls(page)
     page.answer(" ".join([_choice_of_model(page), _findings(page, effects), *short.values()]))
+    fits = pd.concat([page.tables["models"], page.tables["comparison"]])
     unconverged = fits.loc[fits["converged"].eq(False), "model"].unique()
     if unconverged := [model for model in unconverged if model not in short]:
         page.note(

@@ -9,7 +9,7 @@ from hpcpm import figures
 from hpcpm.connectome.connectomes import ALL, JOINT
 from hpcpm.connectome.cpm import DEFAULT_THRESHOLD, ignores_threshold
 from hpcpm.connectome.results import arms_of
-from hpcpm.figures.lookup import ARM, OutcomeRows, arms_in, level_column, name_of
+from hpcpm.figures.lookup import ARM, OutcomeRows, arms_in, level_column, short_arm_name
 from hpcpm.figures.words import USUAL_CLASSES, when
 from hpcpm.reporting.exports import file_name
 from hpcpm.reporting.page import Page
@@ -42,7 +42,7 @@ def store_names(page: Page, role: str) -> str | dict[str, str]:
 
 def arm_suffix(page: Page, arm: dict[str, str]) -> str:
     """For a file's name."""
-    return when(arm, f"-{file_name(arms_in(page.tables).index(arm), name_of(page.tables, arm))}")
+    return when(arm, f"-{file_name(arms_in(page.tables).index(arm), short_arm_name(page.tables, arm))}")
 
 
 def as_run(options: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def as_run(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"threshold": [DEFAULT_THRESHOLD]} if ignores_threshold(options) else options
 
 
-def without_lone_level(table: pd.DataFrame) -> pd.DataFrame:
+def without_constant_labels(table: pd.DataFrame) -> pd.DataFrame:
     """Without the columns of thresholds, learners and connectomes that have only one."""
     labels = table.filter([level_column(table), *ARM])
     return table.drop(columns=labels.columns[labels.nunique() < 2])
@@ -74,7 +74,7 @@ def result_section(
             f"every row, and Bonferroni's {'for the outcomes' if is_by_outcomes else 'does too'}."
         )
     rows = performance.drop(columns="pooled", errors="ignore")
-    rows = without_lone_level(rows)
+    rows = without_constant_labels(rows)
     for column, usual in (("scored_against", rows["outcome"]), ("alternative", "greater")):
         if column in rows and (rows[column] == usual).all():
             rows = rows.drop(columns=column)

@@ -12,7 +12,7 @@ from hpcpm.figures.lookup import (
     Tables,
     arms_in,
     level_column,
-    name_of,
+    short_arm_name,
     rows_where,
     score_column,
 )
@@ -80,6 +80,7 @@ def findings_of(tables: Tables, first_level: float) -> dict[str, Finding]:
         is_inverse |= alternative == "less"
         excess = scored[score] - (0.5 if score == "auc" else 0)
         size = excess.mask(is_inverse, -excess)
+        # In order of priority: each only breaks the ties of those before it.
         merits = {
             "is_found": (scored["p_fwer"] <= ALPHA) & (size > 0),
             "has_edges": scored["edges"] > 0,
@@ -97,7 +98,7 @@ def findings_of(tables: Tables, first_level: float) -> dict[str, Finding]:
         name += when(row["is_inverse"] and row[score] < row["null_mean"], ", inversely")
         has_levels = own[column].nunique() > 1 and pd.notna(row[column])
         numbers = _numbers(row, score, column if has_levels else None)
-        numbers = when(arm, f"{name_of(tables, arm)}, ") + numbers
+        numbers = when(arm, f"{short_arm_name(tables, arm)}, ") + numbers
         verdict = _verdict(row, controls)
         findings[str(outcome)] = Finding(row, controls, name, numbers, verdict, arm)
     return findings
