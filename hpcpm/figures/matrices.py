@@ -12,7 +12,13 @@ from matplotlib.ticker import MaxNLocator
 from hpcpm.connectome.prediction.networks import SIGNS
 from hpcpm.errors import InputError
 from hpcpm.figures import declaring, style
-from hpcpm.figures.lookup import USUAL_CONSENSUS, OutcomeRows, ResultOrTables, rows_where, tables_with
+from hpcpm.figures.lookup import (
+    USUAL_CONSENSUS,
+    OutcomeRows,
+    ResultOrTables,
+    rows_where,
+    tables_with,
+)
 from hpcpm.figures.style import BLUE, INK, VERMILION, StyledFigure, wrapped
 from hpcpm.figures.words import CRITERION_NAMES, RHO
 

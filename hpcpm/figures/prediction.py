@@ -13,10 +13,10 @@ from hpcpm.figures.lookup import (
     ResultOrTables,
     chosen_value,
     level_column,
-    short_arm_name,
-    tables_of_arm,
     rows_where,
     score_column,
+    short_arm_name,
+    tables_of_arm,
     tables_with,
 )
 from hpcpm.figures.style import INK, NETWORK_COLOURS, StyledFigure, wrapped

@@ -11,7 +11,14 @@ import numpy as np
 import pandas as pd
 
 from hpcpm.connectome.prediction.networks import SIGNS
-from hpcpm.figures.lookup import OutcomeRows, Tables, arms_in, level_column, short_arm_name, tables_of_arm
+from hpcpm.figures.lookup import (
+    OutcomeRows,
+    Tables,
+    arms_in,
+    level_column,
+    short_arm_name,
+    tables_of_arm,
+)
 from hpcpm.figures.words import when
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number.

@@ -42,7 +42,9 @@ def store_names(page: Page, role: str) -> str | dict[str, str]:
 
 def arm_suffix(page: Page, arm: dict[str, str]) -> str:
     """For a file's name."""
-    return when(arm, f"-{file_name(arms_in(page.tables).index(arm), short_arm_name(page.tables, arm))}")
+    return when(
+        arm, f"-{file_name(arms_in(page.tables).index(arm), short_arm_name(page.tables, arm))}"
+    )
 
 
 def as_run(options: dict[str, Any]) -> dict[str, Any]:

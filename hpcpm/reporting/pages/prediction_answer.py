@@ -12,9 +12,9 @@ from hpcpm.figures.lookup import (
     Tables,
     arms_in,
     level_column,
-    short_arm_name,
     rows_where,
     score_column,
+    short_arm_name,
 )
 from hpcpm.figures.words import RHO, SCORE_NAMES, p_text, score_text, scored_name, when
 from hpcpm.reporting.page import ALPHA, Page, in_words, too_few_permutations
