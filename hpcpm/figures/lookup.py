@@ -44,7 +44,7 @@ def chosen_value(table: pd.DataFrame, column: str, wanted: Any) -> Any:
     return values[0] if wanted is None else wanted
 
 
-def rows_where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
+def rows_where(table: pd.DataFrame, /, **values: Any) -> pd.DataFrame:
     """The rows with these values. A missing value, such as a tuned threshold, matches itself."""
     for column, value in values.items():
         table = table[table[column].isna() if pd.isna(value) else table[column] == value]

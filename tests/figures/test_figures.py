@@ -196,3 +196,8 @@ def test_colours_that_share_a_panel_differ_for_colour_blind_readers():
     assert apart_for_dichromats("tab:red", "tab:green") < 0.25  # the usual mistake
     for pair in itertools.combinations([style.VERMILION, style.BLUE, style.SKY, style.INK], 2):
         assert apart_for_dichromats(*pair) > 0.25
+
+
+def test_a_factor_may_be_called_table(client):
+    trials = hpcpm.simulate_trials((4, 4), 30, conditions=1).rename(group="table")
+    assert len(figures.stays(hpcpm.describe(trials, "table")).axes) == 2
