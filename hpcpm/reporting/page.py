@@ -137,6 +137,7 @@ def in_words(items: Iterable[Any], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
-def too_few_permutations(page: Page) -> str:
-    smallest_p = 1 / (page.options["permutations"] + 1)
+def too_few_permutations(page: Page, tails: int = 1) -> str:
+    """``tails`` is 2 for a p that is twice the smaller tail."""
+    smallest_p = tails / (page.options["permutations"] + 1)
     return f", but so few permutations can't give a p of {ALPHA}" if smallest_p > ALPHA else ""

@@ -43,7 +43,8 @@ def _answer(page: Page) -> str:
         return "The labels were not shuffled, so nothing was tested."
     found = (tests["p_fwer"] <= ALPHA).sum()
     chance = f"{_DIRECTIONS[page.options['alternative']]} chance"
-    caveat = when(not found, too_few_permutations(page))
+    tails = 2 if page.options["alternative"] == "two-sided" else 1
+    caveat = when(not found, too_few_permutations(page, tails))
     if len(tests) > 1:
         return (
             f"{found:,} of the {len(tests):,} values {'was' if found == 1 else 'were'} "
@@ -60,10 +61,13 @@ def _answer(page: Page) -> str:
 def _methods(page: Page) -> Iterator[str]:
     about, options = page.result.attrs, page.options
     yield filter_sentence(options)
-    yield (
-        f"The function {about['statistic']} was computed on {counted(about['rows'], about['unit'])}"
-        f", and again under each of {counted(options['permutations'], 'shuffle')} of their labels."
-    )
+    rows = counted(about["rows"], about["unit"])
+    computed = f"The function {about['statistic']} was computed on {rows}"
+    if not options["permutations"]:
+        yield f"{computed}. No permutations were run, and no p-value is given."
+        return
+    shuffles = counted(options["permutations"], "shuffle")
+    yield f"{computed}, and again under each of {shuffles} of their labels."
     if about["sites"] > 1:
         yield f"Shuffles stayed within each of {about['sites']:,} sites."
     if about["families"] < about["rows"]:
