@@ -1,7 +1,6 @@
 """A page under construction: its sections, and the figures that are saved beside it."""
 
 import base64
-import gc
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
@@ -94,17 +93,18 @@ class Page:
         **keywords: Arguments.kwargs,
     ) -> None:
         """Save and show what a function of ``hpcpm.figures`` draws, or say why it can't."""
-        from hpcpm.reporting.rendering import save_figure  # only a figure needs matplotlib
+        from hpcpm.reporting.rendering import render  # only a figure needs matplotlib
 
-        gc.collect()  # the last figure is held by its own cycles, and could stay for long
         try:
-            figure = draw(self.tables, *arguments, **keywords)
+            svg, size = render(
+                lambda: draw(self.tables, *arguments, **keywords), self.files / "figures", name
+            )
         except InputError as reason:
             self.note(str(reason))
             return
         # As an image, a drawing can neither clash with another's ids nor run anything.
-        image = base64.b64encode(save_figure(figure, self.files / "figures", name)).decode()
-        width, height = (round(inches * _PIXELS_IN_AN_INCH) for inches in figure.get_size_inches())
+        image = base64.b64encode(svg).decode()
+        width, height = (round(inches * _PIXELS_IN_AN_INCH) for inches in size)
         self._add("figure", name=name, caption=caption, image=image, width=width, height=height)
 
     def html(self, signature: str) -> str:

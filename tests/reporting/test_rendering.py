@@ -77,7 +77,8 @@ def test_threads_give_the_same_figures_and_leave_the_settings(result, tmp_path):
     assert all(figure_files(page) == alone for page in pages)
 
 
-def test_each_figure_is_freed_before_the_next(result, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_collecting", [False, True])
+def test_each_figure_is_freed_before_the_next(result, tmp_path, monkeypatch, is_collecting):
     save, figures, counts = rendering.save_figure, weakref.WeakSet(), []
 
     def count(figure, *place):
@@ -86,9 +87,11 @@ def test_each_figure_is_freed_before_the_next(result, tmp_path, monkeypatch):
         return save(figure, *place)
 
     monkeypatch.setattr(rendering, "save_figure", count)
-    gc.disable()  # in a large session, a full collection is as rare
+    if not is_collecting:
+        gc.disable()  # in a large session, a full collection is as rare
     try:
         hpcpm.report(result, tmp_path / "page.html")
+        assert gc.isenabled() == is_collecting and not figures
     finally:
         gc.enable()
     assert counts == [1, 1, 1]
