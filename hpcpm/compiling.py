@@ -77,14 +77,6 @@ def kept_code(compiler: Callable[..., bytes], recipe: str, *arguments: Any) -> b
     return kept(recipe, compile_now)
 
 
-def is_compiling() -> bool:
-    """Whether another thread of this process is compiling, or for a moment loading, some code."""
-    lock = global_compiler_lock._lock
-    if is_free := lock.acquire(blocking=False):
-        lock.release()
-    return not is_free
-
-
 class CompilerClock:
     """While it is entered, counts the CPU time of one thread's compiling and loading of code."""
 
@@ -116,17 +108,27 @@ class CompilerClock:
 class _Timer(event.Listener):
     """Events nest, as a function's callees are compiled within it."""
 
-    seconds, _depth = 0.0, 0
+    seconds, depth = 0.0, 0
 
     def on_start(self, _: Any) -> None:
-        self._depth += 1
-        if self._depth == 1:
+        self.depth += 1
+        if self.depth == 1:
             self._began = time.process_time()
 
     def on_end(self, _: Any) -> None:
-        self._depth -= 1
-        if not self._depth:
+        self.depth -= 1
+        if not self.depth:
             self.seconds += time.process_time() - self._began
+
+
+_ANY_COMPILING = _Timer()
+event.register("numba:compile", _ANY_COMPILING)
+event.register(_COMPILING_A_MODEL, _ANY_COMPILING)
+
+
+def is_compiling() -> bool:
+    """Whether some thread of this process is."""
+    return _ANY_COMPILING.depth > 0
 
 
 def _file_for(folder: Path, recipe: str) -> Path:

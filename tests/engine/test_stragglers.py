@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import uuid
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from distributed import Client, Scheduler, SpecCluster, get_worker
 
 import hpcpm
-from hpcpm.compiling import global_compiler_lock
+from hpcpm.compiling import kept_code
 from hpcpm.engine import limits, sweep
 from hpcpm.engine.dask_internals import PrivateWorker
 from hpcpm.engine.failures import Failed
@@ -118,8 +119,7 @@ def test_a_wait_for_the_compiler_is_told_of_as_that(client, monkeypatch):
             told.set()
 
     def compile_slowly(*_):
-        with global_compiler_lock:
-            return {"told": told.wait(20)}
+        return {"told": kept_code(lambda: bytes([told.wait(20)]), uuid.uuid4().hex)[0]}
 
     monkeypatch.setattr(logging.getLogger("hpcpm"), "filters", [listen])
     ((_, arrays),) = fan_out(client, "toy", compile_slowly, None, parts(1))
