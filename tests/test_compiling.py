@@ -71,9 +71,10 @@ def test_torn_code_is_compiled_again(loglik, new_process, tmp_path, size):
 
 COUNT_SELECTED_EDGES = """
 import numpy as np
-from hpcpm.connectome.screening.strengths import StrengthBuffer, Strengths
+from hpcpm.connectome.screening.scratch import Scratch
+from hpcpm.connectome.screening.strengths import Strengths
 from hpcpm.connectome.screening.selection_codes import as_bits
-strengths = Strengths(1, 1, 1, 4, StrengthBuffer())
+strengths = Strengths(1, 1, 1, 4, Scratch())
 is_selected = np.repeat([True, False], 600).reshape(1, 1, 1, 2, 600)
 strengths.add(np.ones((600, 4), np.float32), as_bits(is_selected))
 print(strengths.edge_counts(0).sum())

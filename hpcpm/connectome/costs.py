@@ -105,7 +105,7 @@ def _seconds_for_a_value(plan: Plan, cached: str | None) -> float:
         return 0.0
     subjects, edges = _size(plan)
     # A slab that is narrower than a chunk still reads all of it.
-    reading = _READ_SECONDS * min(edges, CHUNK_EDGES) / slab_width(subjects, edges)
+    reading = _READ_SECONDS * max(1, min(edges, CHUNK_EDGES) / slab_width(subjects, edges))
     return reading + (_SORT_SECONDS if plan.variant.ranked and not cached else 0)
 
 
@@ -157,8 +157,8 @@ def bytes_for_column(plan: Plan) -> int:
     at_once = min(variant.inner_folds + 1 if variant.tune else folds, FOLDS_AT_ONCE)
     in_each_fold = strengths + (edges if variant.learner.needs == "edges" else 0)
     in_each_fold += 16 * round(edges * max(variant.sparsities, default=0))
-    selecting = _exact_bytes(plan) * subjects + slab_width(subjects, edges) * (1 + 2 * levels) // 8
-    selecting *= at_once
+    in_each_fold += len(plan.connectomes) * slab_width(subjects, edges) * (1 + 2 * levels) // 8
+    selecting = at_once * _exact_bytes(plan) * subjects
     predicting = 3 * strengths // 2 + 8 * subjects + 32 * levels * folds
     if folds > at_once:  # predictions wait beside later selections, and may be pooled
         selecting += 3 * predicting

@@ -23,6 +23,7 @@ from hpcpm.store.reading import open_data, read_label
 #: What doesn't fit is read again on each pass, so a store may be larger than memory.
 CACHE_BYTES = 640 * 2**20
 _SLAB_VALUES, _BAND_VALUES = 2**25, 2**22
+_CHUNKS_IN_A_CACHED_SLAB = 4
 # A signature samples this many edges. With few edges, two people could share their order.
 _SIGNATURE_EDGES, _FEWEST_TO_TELL_BY_ORDER = 1024, 200
 
@@ -51,7 +52,9 @@ def stage_edges(data: xr.Dataset, out: Path) -> StoreIdentity:
 
 
 def slab_width(subjects: int, edges: int) -> int:
-    width = CHUNK_EDGES
+    # Longer lists of edges are quicker to add up, and cached slabs cost nothing for being wide.
+    is_cached = what_to_cache(subjects, edges, ranked=False)
+    width = CHUNK_EDGES * (_CHUNKS_IN_A_CACHED_SLAB if is_cached else 1)
     while width * subjects > _SLAB_VALUES:
         width //= 2
     return min(width, edges)

@@ -16,8 +16,8 @@ from hpcpm.connectome.plan import problem_type
 from hpcpm.connectome.prediction.crossvalidation import Edges, Memo, Variant
 from hpcpm.connectome.prediction.final_model import fit_final_models
 from hpcpm.connectome.prediction.kernels import scale_of
+from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.connectome.screening.slabs import make_slab
-from hpcpm.connectome.screening.strengths import StrengthBuffer
 from hpcpm.errors import InputError, suggest
 from hpcpm.stats.covariates import Covariates
 
@@ -103,7 +103,7 @@ class _Estimator(BaseEstimator):
             for own in np.split(np.arange(count), range(width, count, width))
         ]
         problem = problem_type(learner)(
-            [Edges(slabs, np.ones(count, bool), False, StrengthBuffer(), Memo())],
+            [Edges(slabs, np.ones(count, bool), False, Scratch(), Memo())],
             np.array([outcome], float),
             Covariates(np.empty((0, subjects))),
             np.arange(subjects),

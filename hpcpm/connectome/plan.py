@@ -15,7 +15,7 @@ from hpcpm.connectome.prediction.crossvalidation import Edges, Memo, PredictionP
 from hpcpm.connectome.prediction.kernels import KernelProblem
 from hpcpm.connectome.prediction.learners import LEARNERS
 from hpcpm.connectome.prediction.learners.base import Learner
-from hpcpm.connectome.screening.strengths import StrengthBuffer
+from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.errors import InputError
 from hpcpm.phenotypes.samples import FEWEST_SUBJECTS, Control, Phenotypes, Sample
 from hpcpm.stats.folds import deal_folds
@@ -119,7 +119,7 @@ class Planner:
 
     def plans_reading(self, arm: Arm, sources: Mapping[str, StoreIdentity]) -> list[Plan]:
         fill, names = self.options.missing == "mean", self.parts[arm.connectome]
-        plans, buffers, memo = [], [StrengthBuffer() for _ in names], Memo()
+        plans, scratches, memo = [], [Scratch() for _ in names], Memo()
         for plan in self.arms[arm]:
             ids, variant = self.phenotypes.ids[plan.sample.subjects], plan.variant
             ranked = variant.ranked and (variant.learner.selects or self.tests_edges(arm))
@@ -128,10 +128,10 @@ class Planner:
                     slabs=StoredEdges(
                         sources[name], self.connectomes.rows(name, ids), ranked, fill
                     ),
-                    buffer=buffer,
+                    scratch=scratch,
                     memo=memo,
                 )
-                for name, edges, buffer in zip(names, plan.connectomes, buffers, strict=True)
+                for name, edges, scratch in zip(names, plan.connectomes, scratches, strict=True)
             )
             plans.append(replace(plan, connectomes=connectomes))
         return plans
@@ -244,7 +244,7 @@ class Planner:
                 f"Every edge is missing for someone who has {plan.sample.names[0]!r}. "
                 'Leave those subjects out with `where`, or use missing="mean".'
             )
-        return Edges((), usable, fills and bool(incomplete.any()), StrengthBuffer(), Memo())
+        return Edges((), usable, fills and bool(incomplete.any()), Scratch(), Memo())
 
 
 def models_of(options: Mapping[str, Any]) -> list[str]:

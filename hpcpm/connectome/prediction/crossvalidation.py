@@ -20,10 +20,11 @@ from hpcpm.connectome.prediction.learners.base import (
 )
 from hpcpm.connectome.screening.cutoffs import critical_r, top_cutoffs
 from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
+from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.connectome.screening.selection_codes import as_bits, as_codes, as_flags, selected_at
 from hpcpm.connectome.screening.selector import Selector
 from hpcpm.connectome.screening.slabs import Slab, slabs_by_fold
-from hpcpm.connectome.screening.strengths import StrengthBuffer, Strengths
+from hpcpm.connectome.screening.strengths import Strengths
 from hpcpm.connectome.screening.training_scores import TrainingSets
 from hpcpm.stats.covariates import Covariates
 from hpcpm.stats.folds import Split, deal_folds, splits_of, whole_sample
@@ -95,7 +96,7 @@ class Edges(NamedTuple):
     slabs: Iterable[Slab]
     usable: np.ndarray  # (edge,) bool
     has_gaps: bool  # which each fold fills for itself
-    buffer: StrengthBuffer
+    scratch: Scratch
     memo: Memo
 
     def top_counts(self, sparsities: Sequence[float]) -> list[int]:
@@ -240,10 +241,12 @@ class PredictionProblem:
     ) -> Iterator[tuple[Selector, Slab, slice, np.ndarray | None]]:
         """A connectome's slabs, each with its Selector, its folds and its allowed edges."""
         selectors: dict[tuple[int, int], Selector] = {}
-        slabs, ranked = self.connectomes[part].slabs, self.variant.ranked
-        for slab, folds in slabs_by_fold(slabs, splits, ranked):
+        edges, ranked = self.connectomes[part], self.variant.ranked
+        for slab, folds in slabs_by_fold(edges.slabs, splits, ranked):
             if (key := (folds.start, folds.stop)) not in selectors:
-                selectors[key] = Selector(splits[folds], self.confounds, ranked, self.scores)
+                selectors[key] = Selector(
+                    splits[folds], self.confounds, ranked, self.scores, edges.scratch
+                )
             if (allowed := self.allowed) is not None:
                 allowed = as_bits(allowed[:, self.spans[part]][:, slab.where])
             yield selectors[key], slab, folds, allowed
@@ -259,7 +262,7 @@ class PredictionProblem:
         cutoffs = self._cutoffs(splits)
         strengths, record = [], np.zeros((len(splits), kept, self.edge_count), np.uint8)
         for part, (edges, own) in enumerate(zip(self.connectomes, self.spans, strict=True)):
-            strengths.append(Strengths(len(splits), columns, levels, subjects, edges.buffer))
+            strengths.append(Strengths(len(splits), columns, levels, subjects, edges.scratch))
             for selector, slab, folds, allowed in self._selectors(part, splits):
                 selected = selector.select(slab, cutoffs[part, folds], allowed)
                 strengths[part].add(slab.values, selected, folds.start)

@@ -56,7 +56,7 @@ def _of_selected_edges(
     codes = np.concatenate(sets)
     signs = selected_at(codes, levels)
 
-    strengths = [Strengths(1, len(codes), levels, subjects, e.buffer) for e in problem.connectomes]
+    strengths = [Strengths(1, len(codes), levels, subjects, e.scratch) for e in problem.connectomes]
     means = np.zeros(problem.edge_count)
     for part, positions, values in problem.pieces(split.training):
         # An edge with gaps is all zeros in its own slab, so only its filled twin adds anything.

@@ -1,11 +1,9 @@
 """Network strengths: each subject's sum over the selected edges."""
 
-import math
-import threading
-
 import numpy as np
 
 from hpcpm.compiling import kernel
+from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_flags
 from hpcpm.connectome.screening.simd import (
     SUBJECT_LANES,
@@ -22,23 +20,6 @@ _LIKELY_IN_A_WORD = 4
 _COLUMNS_AHEAD = 4
 
 
-class StrengthBuffer(threading.local):
-    """Each thread's memory for its Strengths, one at a time, because fresh pages are slow."""
-
-    _memory = np.empty(0)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return StrengthBuffer, ()
-
-    def zeros(self, *shape: int) -> np.ndarray:
-        if len(self._memory) < (size := math.prod(shape)):
-            self._memory = np.empty(0)  # or both would be held
-            self._memory = aligned_zeros((size,), float)
-        else:
-            self._memory[:size] = 0
-        return self._memory[:size].reshape(shape)
-
-
 class Strengths:
     """Running sums over slabs of edges.
 
@@ -46,9 +27,11 @@ class Strengths:
     """
 
     def __init__(
-        self, folds: int, columns: int, levels: int, subjects: int, buffer: StrengthBuffer
+        self, folds: int, columns: int, levels: int, subjects: int, scratch: Scratch
     ) -> None:
-        self._sums = buffer.zeros(folds, columns, levels, 2, padded(subjects, SUBJECT_LANES))
+        shape = folds, columns, levels, 2, padded(subjects, SUBJECT_LANES)
+        self._sums = scratch.empty("sums", shape, float)
+        self._sums[:] = 0
         # By band: each edge counts only at the strictest level that it passes, the strictest first.
         self._counts = np.zeros((folds, columns, 2, levels), np.int64)
 
