@@ -170,9 +170,16 @@ class PredictionProblem:
         return RepeatResult(tested, np.stack(chosen), times_selected, held_out, pooling)
 
     def _fits(
-        self, splits: Sequence[Split], kept: int, times_selected: np.ndarray | None = None
+        self,
+        splits: Sequence[Split],
+        kept: int,
+        times_selected: np.ndarray | None = None,
+        inner: int = 0,
     ) -> Iterator[FoldFit]:
-        """At every level, with the codes of at least the first ``kept`` columns."""
+        """At every level, with the codes of at least the first ``kept`` columns.
+
+        The first ``inner`` folds predict only from the whole model, which is the last network.
+        """
         columns, learner = len(self.outcomes), self.learner
         signs_in_networks = np.transpose(list(learner.networks.values()))
         kept, unchosen = columns if learner.needs == "edges" else kept, np.zeros(columns, np.int64)
@@ -182,7 +189,8 @@ class PredictionProblem:
             for fold, split in enumerate(some):
                 edges = sum(own.edge_counts(fold) for own in strengths) @ signs_in_networks
                 sums = side_by_side(strengths, fold)
-                result = self._test(split, sums, codes[fold], edges)
+                networks = slice(-1 if first + fold < inner else 0, None)
+                result = self._test(split, sums, codes[fold], edges[..., networks], networks)
                 yield FoldFit(result, sums, codes[fold], unchosen)
 
     @cached_property
@@ -197,8 +205,9 @@ class PredictionProblem:
         fold_of = np.full(len(split.training), -1)
         families, variant = self.families[split.training], self.variant
         fold_of[split.training] = deal_folds(families, variant.inner_folds, variant.seed, *key)
-        fits = self._untuned._fits([*(inner := splits_of(fold_of)), split], kept)
-        results = [next(fits).result.of_whole_model() for _ in inner]
+        inner = splits_of(fold_of)
+        fits = self._untuned._fits([*inner, split], kept, inner=len(inner))
+        results = [next(fits).result for _ in inner]
         score, _ = score_folds(results, variant.is_binary, variant.pooling)
         return next(fits).at_levels(score[..., -1].round(9).argmax(axis=1))
 
@@ -207,13 +216,18 @@ class PredictionProblem:
         return outcomes if self.variant.is_binary else self.confounds.remove(outcomes, training)
 
     def _test(
-        self, split: Split, strengths: np.ndarray, codes: np.ndarray, edges: np.ndarray
+        self,
+        split: Split,
+        strengths: np.ndarray,
+        codes: np.ndarray,
+        edges: np.ndarray,
+        networks: slice,
     ) -> FoldResult:
         training, test = split
         outcomes = self.targets(self.outcomes, training)
         predicted = np.empty((*edges.shape, len(test)))
         for where, model, predictors in self.fit(strengths, codes, outcomes, training):
-            predicted[where] = model.predict(predictors.take(test, axis=-1))
+            predicted[where] = model.of(networks).predict(predictors.take(test, axis=-1))
         observed, base_rate = outcomes.take(test, axis=-1), outcomes @ training / training.sum()
         return FoldResult(
             test, predicted, observed[:, None, None], base_rate.reshape(-1, 1, 1, 1), edges

@@ -20,10 +20,6 @@ class FoldResult(NamedTuple):
     base_rate: np.ndarray  # (column, 1, 1, 1): the mean in training
     edges: np.ndarray  # (column, level, network)
 
-    def of_whole_model(self) -> "FoldResult":
-        """Only the last network."""
-        return self._replace(predicted=self.predicted[..., -1:, :], edges=self.edges[..., -1:])
-
     def beyond_base_rate(self) -> np.ndarray:
         """Log odds that can be pooled: the more cases a fold tests, the fewer it trained on."""
         departures = self.predicted - special.logit(self.base_rate)

@@ -17,6 +17,7 @@ from hpcpm.connectome.screening.simd import (
     PANEL_LANES,
     aligned_zeros,
     arguments,
+    clear,
     interleave,
     intrinsic,
     multiply_pairs,
@@ -58,7 +59,7 @@ class ProductScreen:
         pairs = self._outcome_pairs, self._edge_pairs, self._bounds
         selected, borderline = bits
         if self._settles_all:
-            selected[:] = 0
+            clear(selected)
         certain = None if self._settles_all else selected
         _screen(*pairs, self._outcomes, edges, cutoffs, self._running, certain, borderline)
 

@@ -47,7 +47,7 @@ class Settling(NamedTuple):
     span: int  # subjects at a time
     wanted: np.ndarray  # (word,): the edges that are borderline for any column
     listed: np.ndarray  # those edges, or one column's
-    products: np.ndarray  # one for each borderline edge, and 0 between uses
+    products: np.ndarray  # one for each borderline edge
     passing: _Passing
 
 
@@ -110,10 +110,10 @@ def _fill_tile(
 ) -> None:
     """The rows of those edges that are borderline for any column."""
     for word in range(TILE // WORD):
-        wanted = 0
-        for column in range(len(bits)):
-            wanted |= bits[column, word]
-        plan.wanted[word] = wanted
+        plan.wanted[word] = 0
+    for column in range(len(bits)):
+        for word in range(TILE // WORD):
+            plan.wanted[word] |= bits[column, word]
     for edge in plan.listed[: _list_edges(plan.wanted, plan.listed)]:
         fill_row(values[edge], plan.folds, reranking, fold, plan.edges, (0, edge))
 
@@ -140,9 +140,6 @@ def _find_passing(plan: Settling, fold: int, cutoffs: np.ndarray, bits: np.ndarr
                     r, at = products[place] * scale * scales[which[place]], np.uintp(passed)
                     passing.columns[at], passing.edges[at], passing.r[at] = column, which[place], r
                     passed += (r > upper) | (r < lower)  # a branch couldn't be foreseen
-                for first in range(0, count, ROW_LANES):
-                    for lane in range(ROW_LANES):
-                        products[first + lane] = 0
             if plan.span < length:  # else one short stretch stays in the cache
                 products = products[count + -count % ROW_LANES :]
     return passed

@@ -109,6 +109,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
+def clear(array: np.ndarray) -> None:
+    """Zero a contiguous array. As bytes it goes to memset, which needn't read the memory first."""
+    array.view(np.uint8).fill(0)
+
+
 def add_products(builder: Any, total: Any, left: Any, right: Any) -> None:
     """Floats add to float64, and int16 x 2n to int32 x n. Either is one instruction."""
     lanes, before = left.type.count, builder.load(total)
@@ -186,8 +191,8 @@ def add_dots(
 ) -> Any:
     """``totals[k] += lefts[left, span] . rights[which[k], span]``, for ROW_LANES k from ``first``.
 
-    ``span`` is a start and a stop, and ``totals`` float64. int16 rows are summed in 32 bits
-    within each lane: see ``longest_dot``.
+    ``span`` is a start and a stop. The ``totals`` are float64, and begin afresh at a start of 0.
+    int16 rows are summed in 32 bits within each lane: see ``longest_dot``.
     """
     kind = ir.VectorType(INT32, SUBJECT_LANES // 2) if lefts.dtype == types.int16 else _DOUBLES
     lines = range(0, SUBJECT_LANES, 512 // lefts.dtype.bitwidth)
@@ -206,7 +211,9 @@ def add_dots(
         vectors = list(map(builder.load, sums))
         if kind != _DOUBLES:
             vectors = [builder.sitofp(v, ir.VectorType(DOUBLE, kind.count)) for v in vectors]
-        totals.store(builder.fadd(totals.load(ROW_LANES, first), _totals(builder, vectors)), first)
+        own, is_first = _totals(builder, vectors), builder.icmp_signed("==", span[0], INDEX(0))
+        added = builder.fadd(totals.load(ROW_LANES, first), own)
+        totals.store(builder.select(is_first, own, added), first)
 
     return types.none(lefts, types.intp, rights, which, types.intp, span, totals), generate
 

@@ -8,6 +8,7 @@ from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_flags
 from hpcpm.connectome.screening.simd import (
     SUBJECT_LANES,
     aligned_zeros,
+    clear,
     list_bits,
     padded,
     prefetch,
@@ -31,7 +32,7 @@ class Strengths:
     ) -> None:
         shape = folds, columns, levels, 2, padded(subjects, SUBJECT_LANES)
         self._sums = scratch.empty("sums", shape, float)
-        self._sums[:] = 0
+        clear(self._sums)
         # By band: each edge counts only at the strictest level that it passes, the strictest first.
         self._counts = np.zeros((folds, columns, 2, levels), np.int64)
 

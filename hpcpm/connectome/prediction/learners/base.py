@@ -35,6 +35,9 @@ class LinearModel(NamedTuple):
     intercepts: np.ndarray  # (..., network)
     weights: np.ndarray  # (..., network, predictor)
 
+    def of(self, networks: slice) -> "LinearModel":
+        return LinearModel(self.intercepts[..., networks], self.weights[..., networks, :])
+
     def predict(self, predictors: np.ndarray) -> np.ndarray:
         """(..., predictor, subject) to (..., network, subject)"""
         predicted = np.einsum("...np,...ps->...ns", self.weights, predictors)
