@@ -19,10 +19,10 @@ from hpcpm.connectome.screening.simd import (
     repeated,
 )
 
-#: As many float64 sums as leave AVX-512 some registers to work with.
-STRIP_LANES = 3 * SUBJECT_LANES
+#: More would crowd a wide slab out of the cache, and fewer would repeat each list too often.
+STRIP_LANES = 2 * SUBJECT_LANES
 #: How early each is asked for: a member's part of the strip, and an edge's values.
-MEMBERS_AHEAD, _EDGES_AHEAD = 16, 12
+MEMBERS_AHEAD, _EDGES_AHEAD = 24, 12
 _FLOATS_IN_A_LINE, _DOUBLES_IN_A_LINE = 16, 8
 
 
