@@ -22,13 +22,21 @@ def _matmul(left: Any, right: Any) -> Any:
     return (left[..., None] * (right[..., None, :, :] if left.steps.ndim > 1 else right)).sum(-2)
 
 
+def _either(left: Any, right: Any, takes_right: Any) -> Any:
+    """A comparison with NaN is false, which would hide a column's missing value on the right."""
+    graph = right.graph
+    if any(graph.steps[step][0] == "column" for step in graph.needed_for(right.steps.flat)):
+        takes_right = np.where(right == right, takes_right, 1)
+    return np.where(takes_right, right, left)
+
+
 # NumPy's other functions, in terms of the graph's operations.
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "greater": lambda left, right: np.less(right, left),
     "greater_equal": lambda left, right: np.less_equal(right, left),
     "not_equal": lambda left, right: np.logical_not(left == right),
-    "maximum": lambda left, right: np.where(left < right, right, left),
-    "minimum": lambda left, right: np.where(right < left, right, left),
+    "maximum": lambda left, right: _either(left, right, left < right),
+    "minimum": lambda left, right: _either(left, right, right < left),
     "positive": lambda value: value + 0,
     "absolute": lambda value: np.where(value < 0, -value, value),
     "sign": lambda value: (value > 0) - (value < 0),

@@ -145,6 +145,13 @@ def test_a_rule_reads_columns_of_trials_and_of_sessions(small):
     small.stake[3, 7] = np.nan
     with pytest.raises(hpcpm.InputError, match=r"'s02'.*'stake', which has missing"):
         fitted(small, model)
+    for bounded in (
+        lambda p, q, trial: p.x * np.maximum(0, trial.stake),
+        lambda p, q, trial: np.minimum(p.x, trial.stake),
+        lambda p, q, trial: np.stack([p.x, trial.stake]).max(),
+    ):
+        with pytest.raises(hpcpm.InputError, match=r"'s02'.*'stake', which has missing"):
+            fitted(small, model_of(bounded))
     small.choice1[3, 7] = -1  # on a missed trial it is never needed
     assert np.isfinite(hpcpm.loglik(small, model, {"x": 0.1})).all()
     with pytest.raises(hpcpm.InputError, match="Did you mean 'stake'"):
