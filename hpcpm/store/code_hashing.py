@@ -6,6 +6,7 @@ imported function only by its name.
 
 import copyreg
 import hashlib
+import inspect
 import site
 import sys
 import sysconfig
@@ -25,6 +26,7 @@ from hpcpm.store.hashing import digest, with_one_nan
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(Ellipsis))
 _DESCRIPTORS = (staticmethod, classmethod, property, cached_property)
+_CACHED = type(cache(len))
 # By file: the module as it was loaded, and the file's checksum then.
 _first_seen: dict[str, tuple[Any, int]] = {}
 
@@ -94,9 +96,9 @@ class _Hasher:
                 return [digest(with_one_nan(np.asarray(thing)))]
             return str(thing.dtype), thing.shape, thing.tolist()
         if isinstance(thing, pd.Index):
-            return list(thing.names), thing.to_numpy()
+            return list(thing.names), thing.to_numpy(), *_chosen_categories(thing)
         if isinstance(thing, pd.Series):
-            return thing.name, thing.index, thing.to_numpy()
+            return thing.name, thing.index, thing.to_numpy(), *_chosen_categories(thing)
         if isinstance(thing, pd.DataFrame):
             return [column for _, column in thing.items()]
         if isinstance(thing, ModuleType):
@@ -114,6 +116,14 @@ class _Hasher:
         return _pickled_parts(thing)
 
 
+def _chosen_categories(values: pd.Index | pd.Series) -> list[Any]:
+    """A Categorical's order and unused categories, unless they follow from its values."""
+    if not isinstance(kind := values.dtype, pd.CategoricalDtype):
+        return []
+    is_usual = kind.categories.is_monotonic_increasing and len(kind.categories) == values.nunique()
+    return [] if is_usual and not kind.ordered else [kind.categories, kind.ordered]
+
+
 def _function_parts(function: FunctionType) -> list[Any]:
     code = function.__code__
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
@@ -128,7 +138,33 @@ def _function_parts(function: FunctionType) -> list[Any]:
     members = [member for module in modules for member in _members_of(module, names)]
     classes = [own for own in (*used.values(), *cells) if isinstance(own, type)]
     members += [value for kind in classes for value in _private_values(kind, names).values()]
+    for own in (*used.values(), *cells, *members):
+        members += _named_on_wrapper(own, names)
+    members += _attributes(function).items()
     return [code, function.__defaults__, function.__kwdefaults__, cells, used, members]
+
+
+def _attributes(function: Any) -> dict[str, Any]:
+    """As in ``f.alpha = 2``, less what functools.wraps copied from the function within."""
+    copied = getattr(getattr(function, "__wrapped__", None), "__dict__", {})
+    return {
+        name: value
+        for name, value in sorted(vars(function).items())
+        if not name.endswith("__") and not (name in copied and copied[name] is value)
+    }
+
+
+def _named_on_wrapper(thing: Any, names: list[str]) -> list[Any]:
+    """A library's wrapper of a user's function has notes too, so only named attributes count."""
+    if not isinstance(thing, (FunctionType, _CACHED)) or _is_own_function(thing):
+        return []
+    if not _is_own_function(inspect.unwrap(thing)):
+        return []
+    return [(name, value) for name, value in _attributes(thing).items() if name in names]
+
+
+def _is_own_function(thing: Any) -> bool:
+    return isinstance(thing, FunctionType) and not _is_installed(thing.__code__.co_filename)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -177,7 +213,7 @@ def _names_in_methods(kind: type) -> Iterator[str]:
     """In those that the user wrote, of the class and of its bases."""
     for member in (member for base in kind.__mro__ for member in vars(base).values()):
         for method in _functions_behind(member) if isinstance(member, _DESCRIPTORS) else [member]:
-            if isinstance(method, FunctionType) and not _is_installed(method.__code__.co_filename):
+            if _is_own_function(method):
                 yield from _names_in(method.__code__)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from hpcpm.store.code_hashing import digest_of_object
@@ -88,6 +89,46 @@ def statistic(data, labels):
 @pytest.mark.parametrize("value", ["21", "22", "23", "24"])
 def test_a_change_in_a_private_constant_of_a_class_shows(value):
     assert digest_of(PRIVATE.replace(value, "99")) != digest_of(PRIVATE)
+
+
+ATTRIBUTES = """
+import functools
+import numpy as np
+
+def helper(x):
+    return x * helper._scale
+
+@functools.cache
+def cached():
+    return cached.offset
+
+@np.errstate(all="ignore")
+def quiet():
+    return quiet.floor
+
+def statistic(data, labels):
+    return helper(data) ** statistic.alpha + cached() + quiet()
+
+statistic.alpha, helper._scale, cached.offset, quiet.floor = 21, 22, 23, 24
+"""
+
+
+@pytest.mark.parametrize("value", ["21", "22", "23", "24"])
+def test_a_change_in_an_attribute_of_a_function_shows(value):
+    assert digest_of(ATTRIBUTES.replace(value, "99")) != digest_of(ATTRIBUTES)
+
+
+@pytest.mark.parametrize("holder", [pd.Series, pd.Index, pd.DataFrame, pd.Categorical])
+def test_the_order_of_categories_shows(holder):
+    kinds = [("ab", False), ("ab", True), ("ba", False), ("ba", True), ("abc", False)]
+    each = (pd.Categorical(["a", "b", None], list(order), ordered) for order, ordered in kinds)
+    assert len({digest_of_object(holder(values)) for values in each}) == len(kinds)
+
+
+def test_categories_that_follow_from_the_values_add_nothing():
+    """Stored results hold such digests."""
+    values = pd.Series(["b", "a", "b"], dtype=object)
+    assert digest_of_object(values.astype("category")) == digest_of_object(values)
 
 
 def test_another_cell_a_comment_or_another_session_changes_nothing():
