@@ -9,7 +9,7 @@ from hpcpm.figures.lookup import ARM, USUAL_CONSENSUS, OutcomeRows, arms_in, lev
 from hpcpm.figures.words import RHO, when
 from hpcpm.reporting.exports import file_name, write_masks
 from hpcpm.reporting.page import ALPHA, Page, in_words, page_for
-from hpcpm.reporting.pages.cpm_methods import cpm_methods
+from hpcpm.reporting.pages.cpm_methods import component_edges, cpm_methods
 from hpcpm.reporting.pages.prediction import (
     MOST_OUTCOMES,
     arm_suffix,
@@ -190,8 +190,8 @@ def _edge_tests(page: Page) -> None:
         return
     family = "outcome" + when("connectome" in page.tables["edge_tests"], " and connectome")
     captions = {
-        "components": "Connected components of the whole sample's selected edges",
-        "signed_components": "Connected components of the edges of one sign",
+        "components": f"Connected components of {component_edges(page.options)}",
+        "signed_components": "Connected components of one sign",
         "edge_tests": "Single edges",
     }
     for name, caption in captions.items():
@@ -201,4 +201,6 @@ def _edge_tests(page: Page) -> None:
         rule = f"a p of {ALPHA} or less, corrected within the {family}"
         if found.empty:
             page.paragraph(f"{caption}: none has {rule}.")
-        page.table(name, f"{caption} with {rule}.", found, folded=len(found) > _MOST_UNFOLDED_ROWS)
+        page.table(
+            name, f"{caption}: those with {rule}.", found, folded=len(found) > _MOST_UNFOLDED_ROWS
+        )

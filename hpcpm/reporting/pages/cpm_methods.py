@@ -156,6 +156,14 @@ def _baseline_and_controls(page: Page) -> Iterator[str]:
             )
 
 
+def component_edges(options: Mapping[str, Any]) -> str:
+    """These pass the loosest threshold, however the models chose their own edges."""
+    return (
+        f"the edges whose {say.correlation(options)} correlation had a two-sided "
+        f"p < {max(options['threshold']):g} in the whole sample"
+    )
+
+
 def _further(page: Page) -> Iterator[str]:
     options = page.options
     if options["lesions"]:
@@ -163,7 +171,8 @@ def _further(page: Page) -> Iterator[str]:
     if options["edge_tests"] and options["permutations"]:
         yield (
             "In the whole sample, each edge's correlation and each connected component's number "
-            f"of edges {page.cite('components')} were compared with every shuffle's largest."
+            f"of edges {page.cite('components')} were compared with every shuffle's largest. "
+            f"Components were formed from {component_edges(options)}."
         )
         if "signed_components" in page.tables:
             yield "Components of one sign were compared with the largest such one of either sign."

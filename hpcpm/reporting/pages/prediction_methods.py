@@ -26,8 +26,11 @@ _TESTS = {
 }
 
 
+def correlation(options: Mapping[str, Any]) -> str:
+    return f"{when(options['confounds'], 'partial ')}{options['correlation'].title()}"
+
+
 def selection(options: Mapping[str, Any]) -> str:
-    correlation = f"{when(options['confounds'], 'partial ')}{options['correlation'].title()}"
     if shares := options["sparsity"]:
         percents = in_words((f"{100 * share:g}%" for share in shares), "or")
         rule = f"we kept the {percents} of edges with the highest and with the lowest correlation"
@@ -42,7 +45,7 @@ def selection(options: Mapping[str, Any]) -> str:
     is_mixed = not all(LEARNERS[model].selects for model in models_of(options))
     return (
         f"{when(is_mixed, 'for the models that select edges, ')}each edge was related to the "
-        f"outcome by {correlation} correlation, and {rule}.{when(options['tune'], tuning)}"
+        f"outcome by {correlation(options)} correlation, and {rule}.{when(options['tune'], tuning)}"
     )
 
 

@@ -143,6 +143,17 @@ def test_tuning_confounds_families_and_sites(bare, tmp_path):
     assert "confounds removed from both axes" in report.of("figcaption")
 
 
+@pytest.mark.parametrize(
+    ("options", "threshold"), [({"sparsity": 0.2}, 0.01), ({"threshold": [0.001, 0.05]}, 0.05)]
+)
+def test_components_are_described_by_their_own_threshold(bare, tmp_path, options, threshold):
+    result = quick_cpm(bare, edge_tests=True, repeats=1, **options)
+    report = written(result, tmp_path / "page.html")
+    edges = f"the edges whose Spearman correlation had a two-sided p < {threshold} in"
+    assert f"Components were formed from {edges}" in report.of("paragraph")
+    assert f"Connected components of {edges}" in report.everything
+
+
 def test_empty_networks_and_few_permutations(study, tmp_path):
     result = quick_cpm(study, "noise", threshold=1e-9, permutations=9)
     report = written(result, tmp_path / "page.html")
