@@ -16,7 +16,9 @@ from hpcpm.store.filtering import only_subjects
 
 # A larger study is timed on some of its subjects, since even one repeat would take long.
 _MOST_SUBJECTS, _FEWEST_SUBJECTS, _MOST_VALUES = 1000, 200, 2**26
-# Such a study can spare the time for more columns, of which the first few cost the most.
+# Unless it is this many times larger than that part, a study is timed whole.
+_WORTH_CUTTING = 1.5
+# A cut study can spare the time for more columns, of which the first few cost the most.
 _PATIENCE_WITH_FEWER = 3
 _FIRST = CpmBlock(0, repeats=range(1), shuffles=range(1))
 
@@ -65,7 +67,7 @@ def _size(planner: Planner) -> tuple[int, int]:
 def _with_fewer_subjects(planner: Planner) -> Planner:
     (subjects, edges), options = _size(planner), vars(planner.options)
     count = min(_MOST_SUBJECTS, max(_FEWEST_SUBJECTS, _MOST_VALUES // edges))
-    while 1.5 * count < subjects:
+    while _WORTH_CUTTING * count < subjects:
         where = only_subjects(planner.phenotypes.ids, count, None)
         with suppress(InputError):  # so few may lack a class or a fold
             return Planner(Options(**options | {"where": where}))

@@ -1,5 +1,6 @@
 """Options and data become a checked description of the work."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
@@ -317,10 +318,11 @@ def _check_training_size(plan: Plan) -> None:
         units = min(len(set(sample.families[fold_of != fold])) for fold in set(fold_of))
         if units < inner_folds:
             raise InputError(f"A training set is too small for {inner_folds} inner folds.")
-        fewest -= -(-fewest // inner_folds)
+        fewest -= math.ceil(fewest / inner_folds)
     confounds = len(
         (sample.baseline or sample.confounds).basis(np.ones(len(fold_of), bool), ranked=False)
     )
+    # A correlation takes two degrees of freedom, and each column of confounds one.
     if fewest < (needed := 2 + confounds + _FEWEST_DEGREES_OF_FREEDOM):
         raise InputError(
             f"A fold of {sample.names[0]!r} trains on only {fewest} subjects. With {confounds} "

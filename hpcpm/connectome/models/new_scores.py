@@ -19,13 +19,15 @@ from hpcpm.store.results import Arrays
 _VALUES_IN_A_BLOCK = 4_000_000
 # They give a standard error to within 4%.
 _RESAMPLES = 400
+# A worker reads no edge, so beside the libraries it holds only one block's values.
+_WORKER_BYTES = 1.3 * costs.LIBRARY_BYTES
 
 #: Each sample, with its predictions (outcome, level, network, subject).
 Inputs = list[tuple[Sample, np.ndarray]]
 
 
 def estimate(new: NewSample) -> Estimate:
-    return Estimate(f"{len(new.ids):,} subjects", worker_bytes=1.3 * costs.LIBRARY_BYTES)
+    return Estimate(f"{len(new.ids):,} subjects", worker_bytes=_WORKER_BYTES)
 
 
 def rehearse(new: NewSample, rehearsal: Rehearsal) -> float:

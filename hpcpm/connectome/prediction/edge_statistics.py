@@ -28,7 +28,7 @@ def edge_statistics(problem: PredictionProblem, kept: int) -> dict[str, np.ndarr
             edges = _unit_rows(training.rows(slab.scores.part(part)), -1)
             r[:, slab.edges[part]] = outcomes @ edges.T
     cutoff = critical_r(training.degrees_of_freedom, problem.variant.thresholds)[0, 0]
-    nodes = int(np.ceil(np.sqrt(2 * problem.edge_count)))
+    nodes = int(np.ceil(np.sqrt(2 * problem.edge_count)))  # n nodes have n (n - 1) / 2 edges
     ends = np.array(np.triu_indices(nodes, 1), np.int32)
     found = {"r": r[:kept].copy(), "largest_r": np.zeros(columns)}
     for kind in COMPONENTS:

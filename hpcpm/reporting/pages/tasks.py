@@ -8,6 +8,9 @@ from hpcpm.figures.words import counted, when
 from hpcpm.reporting.page import Page, in_words
 from hpcpm.reporting.references import MODELS
 
+# An interval has no width if every agent does the same, and people may do just that too.
+_ROUNDING = 1e-9
+
 
 def task_of_page(page: Page) -> Paradigm:
     """A result that doesn't say is of the two-step task."""
@@ -83,7 +86,8 @@ def _against_chance(page: Page, best: str) -> str:
 
 def _misfits(page: Page, best: str) -> str:
     checks = rows_where(page.tables["checks"], model=best).dropna(subset=["observed", "lower"])
-    outside = checks[~checks["observed"].between(checks["lower"] - 1e-9, checks["upper"] + 1e-9)]
+    lower, upper = checks["lower"] - _ROUNDING, checks["upper"] + _ROUNDING
+    outside = checks[~checks["observed"].between(lower, upper)]
     names = f" ({in_words(outside['measure'].unique())})" if len(outside) else ""
     return (
         f"People were outside its agents' 95% interval in {len(outside):,} of "

@@ -64,6 +64,7 @@ class KernelRidge(KernelLearner):
             coefficients[fit.columns] = fit.whole[fit.columns] - fit.free_weights @ fit.rows
         return np.nan_to_num(coefficients)
 
+    # Nominal times, as in costs.py. Changing them changes how a run is cut into blocks.
     def seconds(self, subjects: int, tested: float, columns: int) -> float:
         return len(PENALTIES) * (
             1.5e-4 + 5e-11 * (subjects + 150) * (tested + 12) * (columns / 2 + 3 * tested)

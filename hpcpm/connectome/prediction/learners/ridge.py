@@ -59,6 +59,7 @@ class Ridge(SelectingLearner):
         return LinearModel(mean - weights[:, order] @ means, weights)
 
     def seconds(self, subjects: int, selected_edges: float) -> float:
+        # Nominal, as in costs.py. It grows with the work of forming the smaller Gram matrix.
         return 6e-11 * (subjects + 150) * selected_edges * min(subjects, selected_edges) + 8e-4
 
 
