@@ -67,7 +67,7 @@ def find_files(sources: Sequence[Path], endings: tuple[str, ...]) -> list[Path]:
         if not files:
             wanted = f" that end in {', '.join(endings)}" if source.is_dir() else ""
             raise InputError(f"There are no files at {source}{wanted}.")
-        found += files
+        found += set(files)  # ** matches both a file and the folders above it
     if len(found) > MOST_FILES:
         raise InputError(f"There are {len(found):,} files, and the limit is {MOST_FILES:,}.")
     return sorted(found, key=lambda file: file.parts)

@@ -72,9 +72,12 @@ def matlab_table(path: Path) -> pd.DataFrame:
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, list) and any(
-        isinstance(item, list | np.ndarray) and len(np.atleast_1d(item)) > 1 for item in value
-    )
+    return isinstance(value, list) and any(map(_has_several, value))
+
+
+def _has_several(item: Any) -> bool:
+    # A list stays one, since cells of different lengths make no array.
+    return len(item if isinstance(item, list) else np.atleast_1d(item)) > 1
 
 
 def _columns(struct: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -107,6 +107,11 @@ def test_id_pattern_settles_names_that_vary_in_two_places(tmp_path):
     np.testing.assert_allclose(dataset["connectivity"], EDGES[:2], 1e-6)
 
 
+def test_a_pattern_that_matches_a_file_and_its_folder_reads_it_once(tmp_path):
+    write_each(tmp_path, "{}/fc.npy", R)
+    assert hpcpm.import_connectomes(tmp_path / "**")["subject"].values.tolist() == IDS
+
+
 def test_links_keep_their_own_names(tmp_path):
     write_each(tmp_path / ".annex", "{}", R, lambda p, m: np.savetxt(p, m), "abcdefg")
     for subject, key in zip(IDS, "abcdefg", strict=True):

@@ -64,6 +64,8 @@ def test_residuals():
         ("sex == 1", "compares text with a number"),
         ("item 3/b", "backticks"),
         ("abs(q1, q2)", "can't take 2 arguments"),
+        ("q1 - mean(q1)", "across columns.*zscore"),
+        ("q1 / max(q1) + q2", "across columns"),
         ("", "Can't derive"),
         ("+".join(["q1"] * 20_000), "too long"),
         ("open('{marker}', 'w')", "is text"),

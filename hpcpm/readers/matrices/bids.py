@@ -58,7 +58,8 @@ def _described(path: Path) -> dict[str, str]:
 
 
 def _label(value: str) -> str:
-    return value.casefold().lstrip("0") or value
+    """The same for 1 and 01, and for 0 and 00."""
+    return value.casefold().lstrip("0") or value[:1]
 
 
 def _spelled(key: str, named: Sequence[Mapping[str, str]]) -> str:

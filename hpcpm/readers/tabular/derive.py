@@ -65,11 +65,14 @@ _OPERATORS: dict[type, Callable[..., np.ndarray]] = {
     ast.Or: _truth(np.logical_or),
     ast.Not: _truth(np.logical_not),
 }
-FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+_ACROSS_COLUMNS: dict[str, Callable[..., np.ndarray]] = {
     "sum": lambda *items: np.sum(items, axis=0),
     "mean": lambda *items: np.mean(items, axis=0),
     "min": lambda *items: np.min(items, axis=0),
     "max": lambda *items: np.max(items, axis=0),
+}
+FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    **_ACROSS_COLUMNS,
     "abs": np.abs,
     "sqrt": np.sqrt,
     "log": np.log,
@@ -155,6 +158,11 @@ class _Expression:
     def _call(self, name: str, arguments: list[np.ndarray]) -> np.ndarray:
         if name not in FUNCTIONS:
             raise InputError(f"there is no function {name!r}. {suggest(name, FUNCTIONS)}")
+        if name in _ACROSS_COLUMNS and len(arguments) == 1:
+            raise InputError(
+                f"{name} works across columns, for each subject, so it needs two or more. "
+                "To centre and scale a column over the subjects, use zscore."
+            )
         function = FUNCTIONS[name]
         # NumPy would take a second argument for the place to write to.
         if len(arguments) == 1 or not isinstance(function, np.ufunc):

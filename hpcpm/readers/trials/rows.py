@@ -60,7 +60,7 @@ def only_trials(
         )
         raise InputError(f"{table.name} {fault}.")
     if "trial" in roles and (is_screen & ~np.isnan(numbers)).any():
-        numbers = _closed_up(log, numbers, is_screen)
+        numbers = _closed_up(log, numbers, is_screen, is_practice)
         table = replace(table, cells=table.cells.assign(**{roles["trial"]: numbers}))
     practice = pd.DataFrame({"subject": log.subjects, "trial": numbers})[is_practice]
     return TrialTable(table.take(kept), roles, log.subjects[kept]), practice
@@ -150,13 +150,22 @@ def _query_without(table: Table, columns: Sequence[str], is_other: np.ndarray) -
     return " and ".join(tests) or ALL_ROWS
 
 
-def _closed_up(log: TrialTable, numbers: np.ndarray, is_screen: np.ndarray) -> np.ndarray:
+def _closed_up(
+    log: TrialTable, numbers: np.ndarray, is_screen: np.ndarray, is_practice: np.ndarray
+) -> np.ndarray:
     """Where screens were numbered as trials, their numbers would be gaps, and so misses."""
     conditions = log.table.text(log.roles["condition"]) if "condition" in log.roles else ""
     rows = pd.DataFrame({"subject": log.subjects, "condition": conditions, "number": numbers})
     if rows["condition"][is_screen].eq("").any():
         rows["condition"] = ""
-    is_unused = rows.assign(is_screen=is_screen).groupby(list(rows))["is_screen"].all()
+    # Unless a subject's numbers restart, the screens of one condition shift the next one's too.
+    sharing = rows[~is_practice].groupby(["subject", "number"])["condition"].nunique()
+    restarting = sharing[sharing > 1].index.get_level_values("subject")
+    rows.loc[~rows["subject"].isin(restarting), "condition"] = ""
+    # Practice may have numbers of its own, so it doesn't keep a screen's number in use.
+    kinds = rows.assign(screen=is_screen, trial=~is_screen & ~is_practice)
+    has = kinds.groupby(list(rows)).any()
+    is_unused = has["screen"] & ~has["trial"]
     unused_so_far = is_unused.groupby(["subject", "condition"]).cumsum()
     return numbers - unused_so_far.reindex(pd.MultiIndex.from_frame(rows)).to_numpy()
 

@@ -109,6 +109,12 @@ def test_an_entity_that_isnt_there(entities, cause, tmp_path):
         hpcpm.import_connectomes(write_each(tmp_path, "{}_task-rest.npy", R), entities=entities)
 
 
+def test_session_zero_is_found_with_any_padding(tmp_path):
+    write_each(write_each(tmp_path, "{}_ses-00.npy", R), "{}_ses-01.npy", OTHER)
+    dataset = hpcpm.import_connectomes(tmp_path, entities={"ses": 0})
+    np.testing.assert_allclose(dataset["connectivity"], EDGES, 1e-6)
+
+
 def test_xcp_ds_multiverse_keeps_its_motion(tmp_path):
     stem = "{}_task-rest_hash-0a1b+2c3d"
     write_each(tmp_path, stem + "_space-fsLR_seg-Gordon" + RELMAT, R, relmat)

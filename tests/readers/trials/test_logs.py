@@ -127,6 +127,14 @@ def test_a_matlab_struct_for_each_subject(variables, tmp_path):
     assert_trials(hpcpm.import_trials(tmp_path / "all.mat", rows="all"), ONE_EACH)
 
 
+def test_a_matlab_field_of_ragged_cells_is_passed_over(tmp_path):
+    presses = np.empty(2, object)
+    presses[:] = [np.ones(2), np.ones(3)]
+    structs = [struct | {"presses": presses} for struct in STRUCTS]
+    scipy.io.savemat(tmp_path / "all.mat", {"data": struct_array(structs)})
+    assert_trials(hpcpm.import_trials(tmp_path / "all.mat", rows="all"), ONE_EACH)
+
+
 @pytest.mark.parametrize("way", ["variables", "struct", "v7.3", "a struct for each trial"])
 def test_a_matlab_file_for_each_subject(way, tmp_path):
     for struct in STRUCTS:

@@ -48,6 +48,27 @@ def test_a_logs_own_marks_tell_screens_from_missed_trials(log):
     assert_trials(hpcpm.import_trials(log), ROWS.assign(condition="all"))
 
 
+def with_numbered_screens(table, counted_in):
+    """A fixation before each trial, with all rows numbered afresh in each of these groups."""
+    screens = table[["subject", "condition"]].assign(event="fixation")
+    log = pd.concat([screens, table.assign(event="trial")])
+    log = log.sort_index(kind="stable", ignore_index=True)
+    return log.assign(trial=log.groupby(counted_in).cumcount() + 1)
+
+
+@pytest.mark.parametrize("counted_in", [["subject"], ["subject", "condition"]])
+@pytest.mark.parametrize("has_practice", [False, True])
+def test_numbered_screens_leave_no_misses_behind(counted_in, has_practice):
+    table = trials()
+    log = with_numbered_screens(table, counted_in).assign(phase="main")
+    if has_practice:  # which has numbers of its own
+        practice = trials(conditions=["a"], length=10, seed=1)
+        log = pd.concat([practice.assign(event="trial", phase="practice"), log])
+    dataset = hpcpm.import_trials(log)
+    assert dataset["length"].values.tolist() == [120] * 6
+    assert_trials(dataset, table)
+
+
 @pytest.mark.parametrize(
     ("every", "pattern"), [(1, "No two trials in a row"), (20, "Nobody has a response")]
 )
