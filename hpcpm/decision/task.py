@@ -1,5 +1,6 @@
 """Tasks as users give them, and the environment that agents then play."""
 
+import contextlib
 import copy
 import inspect
 import math
@@ -235,6 +236,10 @@ def check_task(task: Task | None, sessions: Sessions, models: Sequence[TracedMod
         name for name in task.inputs if task.is_built_in and name in sessions.task.outcomes
     ]:
         raise InputError(f"{listing(outcomes)} follows from a response, so it can't be an input.")
+    for name in task.inputs:
+        sessions.column(name, f"The task {task.name}")
+    if task.options:
+        _standard(task.name, task.options, models)
     if not task.is_built_in:
         played = study_environment(task, sessions, models, 0)
         everyone, trials = np.arange(len(sessions.table)), sessions.dataset.sizes["trial"]
@@ -255,8 +260,10 @@ def study_environment(
     else:
         played = _as_given(task, models)
     replayed, is_played = dict(played.replayed), sessions.is_trial
-    read = [name for model in models for name in Game.of(model, played.rule).inputs]
-    inputs = list(played.inputs)
+    inputs, read = list(played.inputs), []
+    for model in models:
+        with contextlib.suppress(InputError):  # raised again if the model is asked to play
+            read += Game.of(model, played.rule).inputs
     for name in dict.fromkeys([*declared, *read]):
         # What a session has only one value of can't follow from any of its responses.
         if name in declared or matching_columns(sessions.table, name):

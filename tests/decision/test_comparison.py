@@ -35,6 +35,14 @@ def late(q, trial):
     return trial.complete & (trial.number > 9)
 
 
+@pytest.mark.parametrize("truth", [0.5, 2])
+def test_any_number_but_zero_makes_a_response_count(small, truth):
+    scaled = onysk_counting("late", lambda q, trial: truth * late(q, trial))
+    ours, expected = fitted(small, scaled), fitted(small, onysk_counting("late", late))
+    for name in "models", "comparison":
+        pd.testing.assert_frame_equal(ours[name], expected[name])
+
+
 def test_a_model_gains_nothing_by_skipping_trials_of_the_real_study(onysk, tmp_path):
     options = {"where": "condition == 'NT'", "draws": 50, "algorithm": "robust"}
     fit = hpcpm.fit_twostep(onysk, [model_named("nussenbaum"), "onysk2020"], **options)

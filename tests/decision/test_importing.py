@@ -45,6 +45,7 @@ ONE_TWO = {"choice1": (1, 2), "state": (2, 3), "choice2": (1, 2), "reward": (0, 
         ),
         recoded(TABLE, reward=(False, True)),
         recoded(TABLE, reward=(0, 25)),
+        recoded(TABLE, reward=(-10, 10)),
         TABLE.assign(choice2=(TABLE["choice2"] + 2 * TABLE["state"]).map(dict(enumerate("wxyz")))),
         TABLE.assign(trial=TABLE["trial"] - 1),
         TABLE.assign(trial=TABLE["trial"] + 120 * (TABLE["condition"] == "b")),
@@ -94,6 +95,21 @@ def test_codes_that_the_data_dont_settle_are_asked_for():
     with pytest.raises(InputError, match=r"codes=\{'reward'"):
         hpcpm.import_trials(table)
     assert_trials(hpcpm.import_trials(table, codes={"reward": [2, 1]}), TABLE)
+
+
+@pytest.mark.parametrize("codes", [["", 1], [0, 99], [-10, 0], ["none", 1]])
+def test_an_outcome_that_looks_like_a_miss_is_asked_for(codes):
+    table = recoded(TABLE, reward=codes)
+    with pytest.raises(InputError, match=r"would all count as missed.*codes=\{'reward'"):
+        hpcpm.import_trials(table)
+    assert_trials(hpcpm.import_trials(table, codes={"reward": codes}), TABLE)
+
+
+def test_a_few_missing_rewards_beside_one_outcome_are_misses():
+    table = TABLE[:120].assign(reward=TABLE["reward"] * 0 + 1)
+    lost = table.dropna().index[:3]
+    table.loc[lost, "reward"] = np.nan
+    assert (hpcpm.import_trials(table)["reward"].values[0, lost] == -1).all()
 
 
 def changed(row, **cells):

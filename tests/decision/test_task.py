@@ -120,6 +120,26 @@ def test_a_task_that_cant_be_played_is_told_why(options, message):
         hpcpm.simulate_trials(4, 10, **options)
 
 
+def test_an_input_that_the_trials_lack_is_refused_before_the_fit(small, tmp_path):
+    task = hpcpm.Task("twostep", inputs=["stake"])
+    with pytest.raises(hpcpm.InputError, match=r"reads trial\.stake"):
+        hpcpm.fit(small, SMOOTH, task=task, out=tmp_path / "fit.zarr", **QUICK)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_cant_play_its_task_is_still_fitted():
+    def rule(p, q, trial):
+        trial.choose("choice", p.bias)
+        trial.observe("outcome", p.mean, 1)
+
+    model = hpcpm.Model("payoffs", rule, {"bias": "linear", "mean": "linear"})
+    trials = hpcpm.simulate_trials(4, 40, task="prl", **ONE_STUDY)
+    fit = hpcpm.fit(trials, model, prior="flat")
+    assert "The task gives 'outcome'" in dict(fit.attrs["not_simulated"])["payoffs"]
+    means = hpcpm.tables(fit)["estimates"].query("parameter == 'mean'").estimate
+    np.testing.assert_allclose(means, trials.outcome.mean("trial"), atol=1e-3)
+
+
 def test_the_two_step_task_has_options():
     task = {"name": "twostep", "transition": 0.9, "drift": 0, "bounds": [0.8, 1]}
     trials = hpcpm.simulate_trials(100, task=task)

@@ -98,7 +98,7 @@ class RealTrial:
 def counting_loop(model: TracedModel) -> TrialLoop:
     """Whether each of a trial's responses counts in the likelihood."""
     trial = RealTrial(model)
-    return trial.loop.give(statement.counts for statement in trial.statements)
+    return trial.loop.give(statement.counts != 0 for statement in trial.statements)
 
 
 def recording_loop(model: TracedModel) -> TrialLoop:

@@ -197,10 +197,13 @@ def recover_methods(page: Page) -> Iterator[str]:
 
 def power_methods(page: Page) -> Iterator[str]:
     options, curves = page.options, page.tables["power"]
+    groups = (
+        "groups that differed by at most one" if (curves["subjects"] % 2).any() else "equal groups"
+    )
     yield (
         f"To estimate power, we simulated {cited_task(page)} from "
         f"{_models(page, curves['model'].unique())}: {options['runs']:,} studies for each size, of "
-        f"{in_words(curves['subjects'].unique(), 'or')} subjects in two equal groups, with "
+        f"{in_words(curves['subjects'].unique(), 'or')} subjects in two {groups}, with "
         f"{in_words(curves['trials'].unique(), 'or')} trials in a session."
     )
     yield played(page)

@@ -145,6 +145,8 @@ def _reward_codes(column: CodedColumn, rows: np.ndarray) -> list[Level | None]:
     values = column.used(rows)
     if "none" in column.values and len(values) == 1 and isinstance(values[0], str):
         return ["none", *values]
+    if len(values) == 1:
+        values = [*_outcome_taken_for_a_miss(column, values[0], rows), *values]
     meanings = [
         _REWARD_WORDS.get(name_key(value)) if isinstance(value, str) else int(value > 0)
         for value in values
@@ -152,6 +154,23 @@ def _reward_codes(column: CodedColumn, rows: np.ndarray) -> list[Level | None]:
     if None in meanings or len(set(meanings)) < len(meanings):
         raise column.unclear(values, rows)
     return [values[meanings.index(paid)] if paid in meanings else None for paid in (0, 1)]
+
+
+def _outcome_taken_for_a_miss(column: CodedColumn, seen: Level, rows: np.ndarray) -> list[Level]:
+    """Beside a lone outcome, many cells that look like misses must be the other one."""
+    others = rows & ~column.rows(seen)
+    if not has_many(others[rows], np.zeros(rows.sum(), int))[0]:
+        return []
+    held = [column.values[at] if at >= 0 else "" for at in np.unique(column.places[others])]
+    match held, seen:
+        case [float(loss)], float(win) if loss < 0 < win:
+            return held
+    raise InputError(
+        f"{column.name!r} holds {listing(map(clean, held))} on {others.sum():,} trials with both "
+        f"choices, which would all count as missed and leave {clean(seen)!r} as the only outcome. "
+        "Pass codes={'reward': [a, b]} with the values for no reward and a reward. An empty cell "
+        "is ''."
+    )
 
 
 def _reversed_sessions(
