@@ -26,6 +26,7 @@ from hpcpm.decision.compiler.trial_loops import likelihood_loop, recording_loop
 from hpcpm.decision.hierarchy.population import Population
 from hpcpm.decision.model import as_model
 from hpcpm.decision.sessions import Sessions
+from hpcpm.decision.summaries import describe_trials
 from hpcpm.decision.task import as_task, planned_environment, study_environment
 from hpcpm.decision.tasks import TASK_OF_MODEL, TASKS
 
@@ -258,8 +259,26 @@ def nulls(studies=200):
     show_table("task-nulls", rows)
 
 
+def described_p_values(sizes, trials, seed):
+    """Of two groups with no effect, with these numbers of subjects and of trials."""
+    data = hpcpm.simulate_trials(sizes, max(trials), conditions=1, seed=seed)
+    data["length"] = data["length"].where(data["group"] == "control", trials[1])
+    comparisons = describe_trials(data, ["group"])["comparisons"].set_index("measure")
+    return comparisons.p[["reward_rate", "model_free", "model_based"]]
+
+
+def descriptions(studies=2000):
+    rows = []
+    for design in ([34, 38], [150, 150]), ([60, 20], [150, 50]), ([20, 60], [150, 50]):
+        p = pd.DataFrame(described_p_values(*design, seed) for seed in range(studies))
+        sizes, trials = ("{} and {}".format(*pair) for pair in design)
+        rates = {f"`{name}`": f"{(p[name] <= 0.05).mean():.1%}" for name in p}
+        rows.append({"Subjects": sizes, "Trials": trials, **rates})
+    show_table("described-nulls", rows, keys=2)
+
+
 def main() -> None:
-    each = models, calls, posteriors, coverage, checks, inference, nulls
+    each = models, calls, posteriors, coverage, checks, inference, nulls, descriptions
     parts = {part.__name__: part for part in each}
     logging.getLogger("hpcpm").setLevel(logging.WARNING)
     with hpcpm.connect("local"):

@@ -13,7 +13,7 @@ from hpcpm.store.hashing import digest
 from hpcpm.store.reading import Data, StorePath, load, open_data
 
 
-@analysis(method_version=3)
+@analysis(method_version=4)
 def describe(
     data: Data,
     by: Names | None = None,
@@ -84,14 +84,20 @@ def describe(
         _hashes(tables),
         estimate=lambda: Estimate("summary tables"),
         compute=lambda _: as_tree(tables, {}, **about),
-        # Version 3 only added Pearson's correlations.
-        unchanged_since=3 if "correlations" in tables else 2,
+        unchanged_since=_first_same_version(tables),
     )
 
 
+def _first_same_version(tables: dict[str, pd.DataFrame]) -> int:
+    """Version 3 added Pearson's correlations, and version 4 compares trials by Welch's t."""
+    return 4 if len(tables.get("comparisons", ())) else 3 if "correlations" in tables else 2
+
+
 def _hashes(tables: dict[str, pd.DataFrame]) -> dict[str, str]:
-    """Pearson's r is hashed apart, so that the rest still matches a result of version 2."""
+    """What those versions changed is hashed apart, so that the rest matches an older result."""
     parts = dict(tables)
+    if "comparisons" in parts:
+        parts["Welch's comparisons"] = parts.pop("comparisons")
     for name in tables.keys() & {"correlations", "motion"}:
         parts[name], parts[f"Pearson's {name}"] = tables[name].loc[:, :"p"], tables[name][["r"]]
     return {name: digest(part.to_csv(float_format="%.9g")) for name, part in parts.items()}

@@ -10,7 +10,7 @@ from hpcpm.decision.hierarchy.comparison import CRITERIA
 from hpcpm.decision.sessions import Sessions
 from hpcpm.decision.tasks import TASKS
 from hpcpm.phenotypes.formulas import in_any_case, level_name
-from hpcpm.stats.t_tests import t_test, two_sided_p
+from hpcpm.stats.t_tests import welch_test
 from hpcpm.store.frames import Cells, long_table
 
 _TOTALS = ["reward", "missed"]
@@ -90,7 +90,7 @@ def _measures(sessions: Sessions, labels: pd.DataFrame) -> tuple[pd.DataFrame, p
 
 
 def _comparisons(measures: pd.DataFrame, factors: list[str], compared: list[str]) -> pd.DataFrame:
-    """Student's t for each two-level factor of subjects. Nothing is shrunken, so p is valid."""
+    """Welch's t for each two-level factor of subjects, since fewer trials spread a group more."""
     rows = []
     for factor in factors:
         known = measures[measures[factor].notna() & (measures[factor] != "")]
@@ -99,17 +99,12 @@ def _comparisons(measures: pd.DataFrame, factors: list[str], compared: list[str]
             continue
         contrast = f"{level_name(levels[1])} - {level_name(levels[0])}"
         for condition, group in known.groupby("condition"):
-            values, is_first = (
-                group[compared].to_numpy(float),
-                group[factor].to_numpy() == levels[0],
-            )
-            for place, name in enumerate(compared):
-                if name in _TOTALS and group.trials.nunique() > 1:
-                    continue  # a total would compare how many trials people had
-                first, second = values[is_first, place, None], values[~is_first, place, None]
-                *_, (t,), degrees_of_freedom = t_test(first, second, paired=False)
-                p = two_sided_p(t, degrees_of_freedom)
-                rows.append((factor, contrast, condition, name, t, degrees_of_freedom, p))
+            # A total would compare how many trials people had.
+            names = [n for n in compared if n not in _TOTALS or group.trials.nunique() == 1]
+            second, first = (group[group[factor] == level][names] for level in reversed(levels))
+            moments = [[own.count(), own.mean(), own.var()] for own in (second, first)]
+            tests = welch_test(*np.array(moments, float).swapaxes(0, 1))
+            rows += [(factor, contrast, condition, *row) for row in zip(names, *tests, strict=True)]
     return pd.DataFrame(
         rows, columns=["factor", "contrast", "condition", "measure", "t", "df", "p"]
     )

@@ -14,7 +14,7 @@ from hpcpm.errors import InputError
 from hpcpm.phenotypes.formulas import column_of, level_name
 from hpcpm.stats.pvalues import permutation_p
 from hpcpm.stats.streams import generator
-from hpcpm.stats.t_tests import two_sided_p
+from hpcpm.stats.t_tests import two_sided_p, welch_test
 
 MOST_COLUMNS = 200
 _MOTION = re.compile(
@@ -143,10 +143,7 @@ def _differences(numbers: pd.DataFrame, groups: dict[str, pd.Series]) -> Iterato
         moments = column.groupby(group).agg(["count", "mean", "var"]).query("count > 1")
         pairs = np.array(np.triu_indices(len(moments), 1))
         pairs = pairs[:, moments["var"].to_numpy()[pairs].any(axis=0)]
-        counts, means, variances = moments.to_numpy(float).T[:, pairs]
-        errors = variances / counts
-        t = (means[0] - means[1]) / np.sqrt(errors.sum(axis=0))
-        df = errors.sum(axis=0) ** 2 / np.sum(errors**2 / (counts - 1), axis=0)
+        tests = welch_test(*moments.to_numpy(float).T[:, pairs])
         levels = np.array([level_name(level) for level in moments.index], object)[pairs]
-        for row in zip(*levels, t, df, two_sided_p(t, df), strict=True):
+        for row in zip(*levels, *tests, strict=True):
             yield name, by, *row

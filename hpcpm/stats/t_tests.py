@@ -1,4 +1,4 @@
-"""Student's t-test, of many measures at once."""
+"""Student's and Welch's t-tests, of many measures at once."""
 
 from typing import Any, NamedTuple
 
@@ -33,6 +33,15 @@ def t_test(first: np.ndarray, second: np.ndarray, paired: bool) -> TTestResult:
     error = np.sqrt(variance * sum(1 / len(group) for group in groups))
     t = (second.mean(axis=0) - first.mean(axis=0)) / np.where(error > 0, error, np.nan)
     return TTestResult(first, second, t, degrees_of_freedom)
+
+
+def welch_test(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """t of the first group against the second, its df and p. Each argument is (2, measure)."""
+    errors = variances / counts
+    total = np.where(errors.sum(axis=0) > 0, errors.sum(axis=0), np.nan)
+    t = (means[0] - means[1]) / np.sqrt(total)
+    degrees_of_freedom = total**2 / np.sum(errors**2 / (counts - 1), axis=0)
+    return np.array([t, degrees_of_freedom, two_sided_p(t, degrees_of_freedom)])
 
 
 def two_sided_p(t: np.ndarray, degrees_of_freedom: Any) -> np.ndarray:

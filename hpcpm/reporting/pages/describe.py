@@ -89,7 +89,8 @@ def _trials(page: Page) -> None:
     )
     if (sizes < 2).any():
         page.note(_LONE)
-    page.table("comparisons", "Student's t between groups. p is uncorrected.", folded=True)
+    test = "Student's" if page.result.attrs["method_version"] < 4 else "Welch's"
+    page.table("comparisons", f"{test} t between groups. p is uncorrected.", folded=True)
     if len(page.tables.get("stays", ())):
         page.section("Choices")
         caption = (
@@ -103,6 +104,6 @@ def _trials(page: Page) -> None:
             f"We summarised {counted(len(tables['sessions']), 'session')} of {cited_task(page)}.",
             filter_sentence(page.options),
             task.meaning,
-            when(len(tables["comparisons"]), "Groups were compared by Student's t-test."),
+            when(len(tables["comparisons"]), f"Groups were compared by {test} t-test."),
         ]
     )

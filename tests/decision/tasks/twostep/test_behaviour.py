@@ -25,7 +25,8 @@ def test_descriptions_agree_with_the_authors_own(onysk, real_data):
     groups = [theirs.total_reward_nt[subjects.group == name] for name in ("HC", "ED")]
     rewards = "condition == 'NT' and measure == 'reward'"
     row = tables["comparisons"].query(rewards).iloc[0]
-    assert (row.t, row.p) == pytest.approx(tuple(stats.ttest_ind(*groups)))
+    welch = stats.ttest_ind(*groups, equal_var=False)
+    assert (row.t, row.df, row.p) == pytest.approx((welch.statistic, welch.df, welch.pvalue))
     row = tables["performance"].query(f"group == 'HC' and {rewards}").iloc[0]
     assert (row["mean"], row.sd, row.subjects) == pytest.approx(
         (groups[0].mean(), groups[0].std(), 32)
@@ -36,6 +37,16 @@ def test_a_missing_session_is_not_taken_for_a_group_difference(small):
     comparisons = describe_trials(small.drop_isel(session=[21, 23, 25]), ["Group"])["comparisons"]
     measures = set(comparisons.query("condition == 'all conditions'").measure)
     assert "reward_rate" in measures and "reward" not in measures
+
+
+def test_a_small_group_with_fewer_trials_is_not_found_to_differ():
+    studies, rejected = 400, 0
+    for seed in range(studies):
+        data = hpcpm.simulate_trials([60, 20], 150, conditions=1, seed=seed)
+        data["length"] = data["length"].where(data["group"] == "control", 30)
+        p = describe_trials(data, ["group"])["comparisons"].set_index("measure").p
+        rejected += p["reward_rate"] <= 0.05
+    assert rejected <= stats.binom.ppf(0.995, studies, 0.05)
 
 
 def test_stay_probabilities_match_a_literal_count(small):
