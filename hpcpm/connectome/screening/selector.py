@@ -42,7 +42,7 @@ class Selector:
         walks = ranked and columns <= _MOST_COLUMNS_TO_WALK and subjects <= MOST_SUBJECTS_TO_WALK
         self._subsample = None
         if ranked and not walks and not (subsample := Subsample(splits)).is_whole:
-            self._subsample, outcomes = subsample, subsample.ranks(outcomes)
+            self._subsample, outcomes = subsample, subsample.ranks(outcomes, Scratch())
             splits, confounds = subsample.splits, confounds.of(subsample.subjects)
         training = TrainingSets(splits, confounds, ranked)
         exact = training.rows(outcomes)
@@ -71,7 +71,9 @@ class Selector:
             settling.keep_largest(values, *self._settling, candidates, heaps)
 
     def _in_subsample(self, slab: Slab) -> Slab:
-        return replace(slab, scores=self._subsample.ranks(slab.scores)) if self._subsample else slab
+        if self._subsample is None:
+            return slab
+        return replace(slab, scores=self._subsample.ranks(slab.scores, self._scratch))
 
     def _bits_for(self, slab: Slab, cutoffs: np.ndarray) -> Bits:
         """Room for each tile's."""

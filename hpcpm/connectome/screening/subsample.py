@@ -12,6 +12,7 @@ from hpcpm.compiling import kernel
 from hpcpm.connectome.screening.fold_ranks import Reranking, plan_reranking, rerank
 from hpcpm.connectome.screening.held_out import HeldOut
 from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
+from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.stats.folds import Split
 from hpcpm.stats.ranks import rank_type
 
@@ -29,9 +30,9 @@ class Subsample:
             HeldOut(others[None], np.array([len(others)])), len(trains)
         )
 
-    def ranks(self, scores: SampleRows) -> SampleRows:
+    def ranks(self, scores: SampleRows, scratch: Scratch) -> SampleRows:
         count = len(self.subjects)
-        ranks: np.ndarray = np.empty((len(scores.values), count), rank_type(count))
+        ranks = scratch.empty("subsample", (len(scores.values), count), rank_type(count))
         _rerank_rows(scores.values, self._reranking, self.subjects, ranks)
         return sample_rows(ranks, ranked=True, ranks=ranks)
 

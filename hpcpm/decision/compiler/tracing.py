@@ -120,10 +120,12 @@ class Symbol(NDArrayOperatorsMixin):
         if isinstance(value, list | tuple) or np.ndim(value):
             return Symbol(graph, [Symbol.of(graph, item).steps for item in value])
         if not math.isfinite(value):
-            raise InputError(
-                f"A rule's numbers must be finite, and {value} isn't. If an array of your own was "
-                "changed in place, write `array = array + ...` instead."
+            advice = (
+                "Use a large number, such as -1000 for the logit of an option that isn't on offer."
+                if math.isinf(value)
+                else "If an array of your own was changed in place, write `array = array + ...`."
             )
+            raise InputError(f"A rule's numbers must be finite, and {value} isn't. {advice}")
         return Symbol(graph, graph.constant(value))
 
     def apply(self, operation: str, *arguments: Any) -> "Symbol":

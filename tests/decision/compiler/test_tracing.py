@@ -143,6 +143,7 @@ def test_a_random_rule_matches_plain_numpy(trials, seed):
         ("q.first[trial.choice1] += 1; q.seen = q.first", "as one table"),
         ("q.seen = q.second[trial.state]", "as one table"),
         ("own = np.ones((2, 2)); row = own[0]; row *= p.x; q.second = own", "changed in place"),
+        ("q.second = np.where(q.second > 0, p.x, -np.inf)", "Use a large number"),
         ("np.multiply(q.level, p.x, out=q.level)", "must be a table"),
         ("q.level = q.first[q.first > 0.2].sum()", "For a mask"),
     ],
