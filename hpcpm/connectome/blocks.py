@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcpm.connectome import comparisons, costs
 from hpcpm.connectome.plan import Plan
+from hpcpm.connectome.prediction.crossvalidation import PredictionProblem
 from hpcpm.connectome.prediction.edge_statistics import edge_statistics
 from hpcpm.connectome.prediction.final_model import fit_final_models
 from hpcpm.connectome.prediction.fold_results import RepeatResult
@@ -77,11 +78,13 @@ def cut_into_blocks(
 
 def _repeat_spans(plan: Plan, repeats: range, shuffles: list[range], samples: int) -> list[range]:
     """The repeats that share a block, for each of these spans of shuffles."""
-    seconds = costs.seconds_for_repeat(plan, len(shuffles[-1]) * len(plan.sample.names))
+    columns = len(shuffles[-1]) * len(plan.sample.names)
+    seconds = costs.seconds_for_repeat(plan, columns)
     whole = seconds * len(repeats) * len(shuffles) * samples
     target = np.clip(whole / _FEWEST_BLOCKS, _SHORTEST_SECONDS, _BLOCK_SECONDS)
-    beginning = costs.seconds_to_begin(plan, len(shuffles[-1]) * len(plan.sample.names))
-    return even_spans(repeats, max(target, _REPEATS_TO_BEGINNING * beginning) / seconds)
+    target = max(target, _REPEATS_TO_BEGINNING * costs.seconds_to_begin(plan, columns))
+    in_a_pass = costs.groups_in_a_pass(plan, columns) / costs.groups_in_a_repeat(plan)
+    return even_spans(repeats, max(target / seconds, in_a_pass))
 
 
 def _shuffle_spans(plan: Plan, shuffles: range, block_size: int | None) -> list[range]:
@@ -122,6 +125,13 @@ def cut_into_halves(plans: Sequence[Plan]) -> list[CpmBlock]:
     return blocks
 
 
+def _problem(
+    plan: Plan, outcomes: np.ndarray, allowed: np.ndarray | None = None
+) -> PredictionProblem:
+    groups = costs.groups_in_a_pass(plan, len(outcomes))
+    return replace(plan.problem(outcomes, allowed), groups_in_a_pass=groups)
+
+
 def _stacked(parts: Sequence[Arrays]) -> Arrays:
     return {name: np.stack([part[name] for part in parts]) for name in parts[0]}
 
@@ -144,12 +154,12 @@ def score_block(plans: Sequence[Plan], block: CpmBlock) -> Arrays:
     problem = plans[0].memo.recall(
         "problem",
         (block.sample, block.shuffles),
-        lambda: plan.problem(plan.sample.shuffled(block.shuffles)),
+        lambda: _problem(plan, plan.sample.shuffled(block.shuffles)),
     )
     real = slice(len(plan.sample.names) if 0 in block.shuffles else 0)
     folds = plan.folds_in(block.repeats)
     own_nulls = {
-        name: plan.problem(control.null.shuffled(block.shuffles)).repeats(folds)
+        name: _problem(plan, control.null.shuffled(block.shuffles)).repeats(folds)
         for name, control in plan.controls.items()
         if control.null and block.shuffles[-1]
     }
@@ -177,7 +187,7 @@ def lesion_block(plans: Sequence[Plan], block: CpmBlock) -> Arrays:
     plan = plans[block.sample]
     assert plan.lesions is not None
     allowed = np.repeat(plan.lesions, len(plan.sample.names), 0)
-    problem = plan.problem(np.tile(plan.sample.outcomes, (len(plan.lesions), 1)), allowed)
+    problem = _problem(plan, np.tile(plan.sample.outcomes, (len(plan.lesions), 1)), allowed)
     repeats = problem.repeats(plan.folds_in(block.repeats))
     return _stacked([_scores(plan, repeat, slice(len(allowed))) for repeat in repeats])
 
@@ -196,7 +206,7 @@ def halves_block(plans: Sequence[Plan], block: CpmBlock) -> Arrays:
     plan, parts = plans[block.sample], []
     for half in block.repeats:
         folds = comparisons.folds_in_half(plan, half)
-        runs = {"score": plan.problem(plan.sample.outcomes).repeats(folds)}
+        runs = {"score": _problem(plan, plan.sample.outcomes).repeats(folds)}
         if plan.sample.baseline:
             runs["baseline"] = comparisons.baseline_repeats(plan, folds)
         parts.append(

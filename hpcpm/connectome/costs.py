@@ -29,6 +29,8 @@ _COPIES_OF_A_RESULT = 5
 _BYTES_FOR_A_WEIGHT = 100
 # With this many columns, nearly every edge is borderline for one of them.
 _COLUMNS_TO_DOUBT_ALL = 48
+# Reading takes several times as long as a group's own work, so more would gain little.
+_MOST_GROUPS_IN_A_PASS, _BYTES_IN_A_SHARED_PASS = 10, 512 * 2**20
 
 
 def _size(plan: Plan) -> tuple[int, int]:
@@ -81,11 +83,25 @@ def seconds_for_half(plan: Plan) -> float:
     return seconds * (2 if plan.sample.baseline else 1)
 
 
+def groups_in_a_repeat(plan: Plan) -> int:
+    return -(-len(plan.fold_labels) // FOLDS_AT_ONCE)
+
+
+def groups_in_a_pass(plan: Plan, columns: int) -> int:
+    """Where each pass reads the edges again, groups of folds with few columns share one."""
+    has_gaps = any(own.has_gaps for own in plan.connectomes)
+    if _cached(plan) == "slabs" or not plan.variant.has_levels or has_gaps:
+        return 1
+    most = min(_MOST_GROUPS_IN_A_PASS, plan.repeats * groups_in_a_repeat(plan))
+    return int(np.clip(_BYTES_IN_A_SHARED_PASS // _bytes_for_group(plan, columns), 1, most))
+
+
 def seconds_for_repeat(plan: Plan, columns: int) -> float:
-    return seconds_for_pass(plan, columns) + columns * seconds_for_column(plan)
+    sharing = groups_in_a_pass(plan, columns)
+    return seconds_for_pass(plan, columns, sharing) + columns * seconds_for_column(plan)
 
 
-def seconds_for_pass(plan: Plan, columns: int = _COLUMNS_TO_DOUBT_ALL) -> float:
+def seconds_for_pass(plan: Plan, columns: int = _COLUMNS_TO_DOUBT_ALL, sharing: int = 1) -> float:
     """What a repeat costs for its edges. The fewer the columns, the fewer edges are in doubt."""
     if isinstance(learner := plan.variant.learner, KernelLearner):
         return _seconds_for_kernels(plan, learner, 0)
@@ -95,7 +111,7 @@ def seconds_for_pass(plan: Plan, columns: int = _COLUMNS_TO_DOUBT_ALL) -> float:
     bounding, settling = (8e-11, 5e-10) if plan.variant.ranked else (6e-11, 2e-10)
     in_doubt = min(columns / _COLUMNS_TO_DOUBT_ALL, 1)
     for_each_value = folds * (bounding + settling * in_doubt + 7e-11 * confounds * (1 + in_doubt))
-    for_each_value += -(-folds // FOLDS_AT_ONCE) * _seconds_for_a_value(plan, _cached(plan))
+    for_each_value += groups_in_a_repeat(plan) / sharing * _seconds_for_a_value(plan, _cached(plan))
     return _passes(plan) * (for_each_value * (subjects + 100) * edges + 4e-4 * folds)
 
 
@@ -144,9 +160,22 @@ def bytes_for_edges(plan: Plan, samples: int = 1) -> int:
         squares = 6 + sum(own.has_gaps for own in plan.connectomes)
         cache = min(samples * 6 * subjects * edges, CACHE_BYTES) * (cached == "slabs")
         return cache + 8 * squares * subjects**2 + 18 * subjects * slab_width(subjects, edges)
-    tile = TILE * (4 + _exact_bytes(plan))
     cache = min(samples * kept * subjects * edges, CACHE_BYTES)
-    return cache + subjects * (in_hand * slab_width(subjects, edges) + tile)
+    return cache + subjects * in_hand * slab_width(subjects, edges) + _bytes_for_tile(plan)
+
+
+def _bytes_for_tile(plan: Plan) -> int:
+    return len(plan.sample.subjects) * TILE * (4 + _exact_bytes(plan))
+
+
+def _bytes_for_group(plan: Plan, columns: int) -> int:
+    times_selected = 8 * plan.variant.levels * plan.edge_count * len(plan.sample.names)
+    return _bytes_for_tile(plan) + times_selected + columns * bytes_for_column(plan)
+
+
+def bytes_for_block(plan: Plan, columns: int) -> int:
+    further_groups = groups_in_a_pass(plan, columns) - 1
+    return columns * bytes_for_column(plan) + further_groups * _bytes_for_group(plan, columns)
 
 
 def bytes_for_column(plan: Plan) -> int:

@@ -33,7 +33,7 @@ def estimate(planner: Planner, grids: Mapping[Arm, list[CpmBlock]]) -> Estimate:
             fits += own * len(block.repeats) * len(plans[block.sample].fold_labels)
             columns[block.sample] = max(columns[block.sample], own)
         for plan, most in zip(plans, columns, strict=True):
-            block_bytes = most * costs.bytes_for_column(plan)
+            block_bytes = costs.bytes_for_block(plan, most)
             memory = max(memory, block_bytes + costs.bytes_for_edges(plan, len(plans)))
             kept += costs.bytes_for_result(plan)
     count = sum(map(len, grids.values()))

@@ -52,6 +52,29 @@ def test_the_answer_depends_on_no_resource_and_no_row_order(store, correlation, 
         assert_same_tables(reference, hpcpm.cpm(reordered, **keywords))
 
 
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"folds": 13, "threshold": [0.05, 0.01], "control": "age", "permutations": 2},
+        {"folds": "loo", "repeats": 1, "correlation": "pearson", "confounds": "age"},
+        {"sparsity": 0.01, "model": "ridge"},
+        {"lesions": True, "baseline": "age"},
+    ],
+)
+def test_folds_share_the_passes_over_edges_that_are_not_cached(store, variant, monkeypatch):
+    keywords = {"outcomes": ["a", "b"], "repeats": 3, "permutations": 0, "folds": 4} | variant
+    passes, one_pass = [], edge_source.StoredEdges.__iter__
+    monkeypatch.setattr(
+        edge_source.StoredEdges, "__iter__", lambda edges: passes.append(1) or one_pass(edges)
+    )
+    reference, cached_passes = hpcpm.cpm(store, **keywords), len(passes)
+    passes.clear()
+    monkeypatch.setattr(edge_source, "CACHE_BYTES", 0)
+    monkeypatch.setattr(edge_source, "_SLAB_VALUES", 60 * 2048)
+    assert_same_tables(reference, hpcpm.cpm(store, **keywords))
+    assert 0 < len(passes) < cached_passes
+
+
 def test_a_store_that_is_replaced_during_a_run_is_noticed(tmp_path, monkeypatch):
     path, plans_reading = tmp_path / "data.zarr", Planner.plans_reading
     hpcpm.simulate_connectomes(30, 20, out=path)

@@ -29,7 +29,7 @@ from hpcpm.connectome.screening.training_scores import TrainingSets
 from hpcpm.stats.covariates import Covariates
 from hpcpm.stats.folds import Split, deal_folds, splits_of, whole_sample
 
-#: Folds that share one pass over the edges.
+#: The most folds of one repeat that are screened together, as a *group*.
 FOLDS_AT_ONCE = 10
 # Strengths are fitted in pieces that stay in the CPU's cache.
 _BYTES_AT_ONCE = 2**21
@@ -103,6 +103,22 @@ class Edges(NamedTuple):
         return [max(1, round(share * self.usable.sum())) for share in sparsities]
 
 
+class _SomeFolds(NamedTuple):
+    """Some folds of one repeat."""
+
+    splits: Sequence[Split]
+    #: (column, level, sign, edge), to which the first columns' selections are added.
+    times_selected: np.ndarray | None = None
+
+    def groups(self) -> Iterator["_SomeFolds"]:
+        for first in range(0, len(self.splits), FOLDS_AT_ONCE):
+            yield self._replace(splits=self.splits[first : first + FOLDS_AT_ONCE])
+
+
+def _splits_in(groups: Iterable[_SomeFolds]) -> list[Split]:
+    return [split for group in groups for split in group.splits]
+
+
 @dataclass(frozen=True)
 class PredictionProblem:
     """One sample's edges, the columns to predict from them, and how.
@@ -117,6 +133,8 @@ class PredictionProblem:
     variant: Variant
     #: (column, edge): the edges that each column may use, if not all.
     allowed: np.ndarray | None = None
+    #: How many groups of folds share one pass over the edges, which may have to be read for it.
+    groups_in_a_pass: int = 1
 
     @cached_property
     def scores(self) -> SampleRows:
@@ -139,29 +157,44 @@ class PredictionProblem:
 
     def repeats(self, folds: Mapping[int, np.ndarray], counted: int = 0) -> Iterator[RepeatResult]:
         """Run these numbered repeats, and count the selections of the first ``counted`` columns."""
-        return (self._cross_validate(fold_of, number, counted) for number, fold_of in folds.items())
+        numbered, step = list(folds.items()), self.groups_in_a_pass
+        for first in range(0, len(numbered), step):
+            yield from self._cross_validate(dict(numbered[first : first + step]), counted)
 
     def codes_in_whole_sample(self) -> np.ndarray:
         """(column, edge)"""
         columns, split = len(self.outcomes), whole_sample(self.outcomes.shape[1])
         if self.variant.tune:
             return self._tuned_fit(split, (0, 0), columns).codes
-        return self._select([split], columns)[1][0]
+        return self._select([_SomeFolds([split])], columns)[1][0]
 
-    def _cross_validate(self, fold_of: np.ndarray, repeat: int, counted: int) -> RepeatResult:
-        splits, levels, tunes = splits_of(fold_of), self.variant.levels, self.variant.tune
-        times_selected = np.zeros((counted, levels, 2, self.edge_count), np.uint32)
-        held_out = np.full((counted, levels, 2, len(fold_of)), np.nan)
+    def _cross_validate(self, folds: Mapping[int, np.ndarray], counted: int) -> list[RepeatResult]:
+        """All are finished before any is given, since other problems use the same scratch."""
+        shape = len(folds), counted, self.variant.levels, 2, self.edge_count
+        times_selected = np.zeros(shape, np.uint32)
+        repeats = list(map(_SomeFolds, map(splits_of, folds.values()), times_selected))
         fits = (
-            (self._tuned_fit(split, (repeat, fold), counted) for fold, split in enumerate(splits))
-            if tunes
-            else self._fits(splits, 0, times_selected)
+            (
+                self._tuned_fit(split, (number, fold), counted)
+                for number, repeat in zip(folds, repeats, strict=True)
+                for fold, split in enumerate(repeat.splits)
+            )
+            if self.variant.tune
+            else self._fits(repeats, 0)
         )
+        return [
+            self._gathered(itertools.islice(fits, len(repeat.splits)), own)
+            for repeat, own in zip(repeats, times_selected, strict=True)
+        ]
+
+    def _gathered(self, fits: Iterable[FoldFit], times_selected: np.ndarray) -> RepeatResult:
+        counted, levels, signs, _ = times_selected.shape
+        held_out = np.full((counted, levels, signs, self.outcomes.shape[1]), np.nan)
         tested, chosen = [], []
         for fit in fits:
             tested.append(fit.result)
             chosen.append(fit.chosen_level)
-            if tunes:
+            if self.variant.tune:
                 times_selected += selected_at(fit.codes[:counted], levels)
             if len(self.connectomes) == 1:  # a joint model has no one strength
                 test = fit.result.subjects
@@ -169,13 +202,7 @@ class PredictionProblem:
         pooling = self.variant.pooling
         return RepeatResult(tested, np.stack(chosen), times_selected, held_out, pooling)
 
-    def _fits(
-        self,
-        splits: Sequence[Split],
-        kept: int,
-        times_selected: np.ndarray | None = None,
-        inner: int = 0,
-    ) -> Iterator[FoldFit]:
+    def _fits(self, repeats: Sequence[_SomeFolds], kept: int, inner: int = 0) -> Iterator[FoldFit]:
         """At every level, with the codes of at least the first ``kept`` columns.
 
         The first ``inner`` folds predict only from the whole model, which is the last network.
@@ -183,13 +210,14 @@ class PredictionProblem:
         columns, learner = len(self.outcomes), self.learner
         signs_in_networks = np.transpose(list(learner.networks.values()))
         kept, unchosen = columns if learner.needs == "edges" else kept, np.zeros(columns, np.int64)
-        for first in range(0, len(splits), FOLDS_AT_ONCE):
-            some = splits[first : first + FOLDS_AT_ONCE]
-            strengths, codes = self._select(some, kept, times_selected)
-            for fold, split in enumerate(some):
+        groups, done = [group for repeat in repeats for group in repeat.groups()], itertools.count()
+        for first in range(0, len(groups), self.groups_in_a_pass):
+            some = groups[first : first + self.groups_in_a_pass]
+            strengths, codes = self._select(some, kept)
+            for fold, split in enumerate(_splits_in(some)):
                 edges = sum(own.edge_counts(fold) for own in strengths) @ signs_in_networks
                 sums = side_by_side(strengths, fold)
-                networks = slice(-1 if first + fold < inner else 0, None)
+                networks = slice(-1 if next(done) < inner else 0, None)
                 result = self._test(split, sums, codes[fold], edges[..., networks], networks)
                 yield FoldFit(result, sums, codes[fold], unchosen)
 
@@ -206,7 +234,7 @@ class PredictionProblem:
         families, variant = self.families[split.training], self.variant
         fold_of[split.training] = deal_folds(families, variant.inner_folds, variant.seed, *key)
         inner = splits_of(fold_of)
-        fits = self._untuned._fits([*inner, split], kept, inner=len(inner))
+        fits = self._untuned._fits([_SomeFolds([*inner, split])], kept, inner=len(inner))
         results = [next(fits).result for _ in inner]
         score, _ = score_folds(results, variant.is_binary, variant.pooling)
         return next(fits).at_levels(score[..., -1].round(9).argmax(axis=1))
@@ -233,8 +261,9 @@ class PredictionProblem:
             test, predicted, observed[:, None, None], base_rate.reshape(-1, 1, 1, 1), edges
         )
 
-    def _cutoffs(self, splits: Sequence[Split]) -> np.ndarray:
+    def _cutoffs(self, groups: Sequence[_SomeFolds]) -> np.ndarray:
         """(connectome, fold, column, sign, level)"""
+        splits = _splits_in(groups)
         variant, shape = self.variant, (len(splits), len(self.outcomes))
         cutoffs = np.empty(
             (len(self.connectomes), *shape, 2, len(variant.sparsities or variant.thresholds))
@@ -242,7 +271,7 @@ class PredictionProblem:
         for part, edges in enumerate(self.connectomes if variant.sparsities else ()):
             counts = edges.top_counts(variant.sparsities)
             largest = np.full((*shape, 2, max(counts)), -np.inf)
-            for selector, slab, folds, allowed in self._selectors(part, splits):
+            for selector, slab, folds, allowed, _ in self._selectors(part, groups):
                 selector.keep_largest(slab, largest[folds], allowed)
             cutoffs[part] = top_cutoffs(largest, counts)
         if not variant.sparsities:
@@ -251,41 +280,41 @@ class PredictionProblem:
         return cutoffs
 
     def _selectors(
-        self, part: int, splits: Sequence[Split]
-    ) -> Iterator[tuple[Selector, Slab, slice, np.ndarray | None]]:
-        """A connectome's slabs, each with its Selector, its folds and its allowed edges."""
+        self, part: int, groups: Sequence[_SomeFolds]
+    ) -> Iterator[tuple[Selector, Slab, slice, np.ndarray | None, _SomeFolds]]:
+        """A connectome's slabs, each with a Selector, its folds, allowed edges and group."""
         selectors: dict[tuple[int, int], Selector] = {}
         edges, ranked = self.connectomes[part], self.variant.ranked
-        for slab, folds in slabs_by_fold(edges.slabs, splits, ranked):
-            if (key := (folds.start, folds.stop)) not in selectors:
-                selectors[key] = Selector(
-                    splits[folds], self.confounds, ranked, self.scores, edges.scratch
-                )
-            if (allowed := self.allowed) is not None:
-                allowed = as_bits(allowed[:, self.spans[part]][:, slab.where])
-            yield selectors[key], slab, folds, allowed
+        firsts = [0, *itertools.accumulate(len(group.splits) for group in groups)]
+        for whole in edges.slabs:
+            for first, group in zip(firsts, groups, strict=False):
+                for slab, own in slabs_by_fold([whole], group.splits, ranked):
+                    if (folds := (first + own.start, first + own.stop)) not in selectors:
+                        selectors[folds] = Selector(
+                            group.splits[own], self.confounds, ranked, self.scores, edges.scratch
+                        )
+                    if (allowed := self.allowed) is not None:
+                        allowed = as_bits(allowed[:, self.spans[part]][:, slab.where])
+                    yield selectors[folds], slab, slice(*folds), allowed, group
 
     def _select(
-        self, splits: Sequence[Split], kept: int, times_selected: np.ndarray | None = None
+        self, groups: Sequence[_SomeFolds], kept: int
     ) -> tuple[list[Strengths], np.ndarray]:
-        """Each connectome's strengths, and the codes (fold, column, edge) of ``kept`` columns.
-
-        The first columns' selections are added to ``times_selected`` (column, level, sign, edge).
-        """
+        """Each connectome's strengths, and the codes (fold, column, edge) of ``kept`` columns."""
         (columns, subjects), levels = self.outcomes.shape, self.variant.levels
-        cutoffs = self._cutoffs(splits)
-        strengths, record = [], np.zeros((len(splits), kept, self.edge_count), np.uint8)
+        cutoffs, count = self._cutoffs(groups), len(_splits_in(groups))
+        strengths, record = [], np.zeros((count, kept, self.edge_count), np.uint8)
         for part, (edges, own) in enumerate(zip(self.connectomes, self.spans, strict=True)):
-            strengths.append(Strengths(len(splits), columns, levels, subjects, edges.scratch))
-            for selector, slab, folds, allowed in self._selectors(part, splits):
+            strengths.append(Strengths(count, columns, levels, subjects, edges.scratch))
+            for selector, slab, folds, allowed, group in self._selectors(part, groups):
                 selected = selector.select(slab, cutoffs[part, folds], allowed)
                 strengths[part].add(slab.values, selected, folds.start)
                 if kept:
                     codes = as_codes(selected[:, :, :kept], len(slab.edges))
                     record[folds, :, own][..., slab.where] = codes
-                if times_selected is not None and len(times_selected):
-                    flags = as_flags(selected[:, :, : len(times_selected)], len(slab.edges))
-                    times_selected[..., own][..., slab.where] += flags.sum(axis=0, dtype=np.uint8)
+                if (counts := group.times_selected) is not None and len(counts):
+                    flags = as_flags(selected[:, :, : len(counts)], len(slab.edges))
+                    counts[..., own][..., slab.where] += flags.sum(axis=0, dtype=np.uint8)
         return strengths, record
 
     def fit(
