@@ -218,12 +218,20 @@ def halves_block(plans: Sequence[Plan], block: CpmBlock) -> Arrays:
     return _stacked(parts)
 
 
+def _release_scratch(plan: Plan) -> None:
+    """The shuffles may have left it as large as a worker's memory allows."""
+    for edges in plan.connectomes:
+        edges.scratch.release()
+
+
 def edge_test_block(plans: Sequence[Plan], block: CpmBlock) -> Arrays:
     plan = plans[block.sample]
+    _release_scratch(plan)
     real = len(plan.sample.names) if 0 in block.shuffles else 0
     return edge_statistics(plan.problem(plan.sample.shuffled(block.shuffles)), real)
 
 
 def final_model_block(inputs: tuple[list[Plan], list[np.ndarray]], block: CpmBlock) -> Arrays:
     plan, times_selected = inputs[0][block.sample], inputs[1][block.sample]
+    _release_scratch(plan)
     return fit_final_models(plan.problem(plan.sample.outcomes), times_selected, plan.fits)

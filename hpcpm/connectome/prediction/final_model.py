@@ -39,7 +39,7 @@ def fit_final_models(
     covariances = np.zeros((*fitted.shape[:2], problem.edge_count))
     for _, positions, values in problem.pieces(everyone):
         wanted = np.isin(positions, used)
-        covariances[..., positions[wanted]] = fitted @ values[wanted].T
+        covariances[..., positions[wanted]] = np.tensordot(fitted, values[wanted], (-1, -1))
     return models | {"haufe": np.where(edge_set == 0, covariances[outcome, level, edge], np.nan)}
 
 

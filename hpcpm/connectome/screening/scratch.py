@@ -18,6 +18,9 @@ class Scratch(threading.local):
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Scratch, ()
 
+    def release(self) -> None:
+        self._memory.clear()
+
     def empty(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         size = math.prod(shape)
         if name not in self._memory or len(self._memory[name]) < size:
