@@ -29,6 +29,8 @@ _COPIES_OF_A_RESULT = 5
 _BYTES_FOR_A_WEIGHT = 100
 # With this many columns, nearly every edge is borderline for one of them.
 _COLUMNS_TO_DOUBT_ALL = 48
+# Ten folds together select about this many times the edges that one does.
+_HELD_TO_SELECTED = 3
 # Reading takes several times as long as a group's own work, so more would gain little.
 _MOST_GROUPS_IN_A_PASS, _BYTES_IN_A_SHARED_PASS = 10, 512 * 2**20
 
@@ -161,6 +163,8 @@ def bytes_for_edges(plan: Plan, samples: int = 1) -> int:
         cache = min(samples * 6 * subjects * edges, CACHE_BYTES) * (cached == "slabs")
         return cache + 8 * squares * subjects**2 + 18 * subjects * slab_width(subjects, edges)
     cache = min(samples * kept * subjects * edges, CACHE_BYTES)
+    if plan.variant.learner.needs == "edges" and cached == "slabs":
+        cache += 4 * subjects * edges  # the selected ones are copied
     return cache + subjects * in_hand * slab_width(subjects, edges) + _bytes_for_tile(plan)
 
 
@@ -191,6 +195,8 @@ def bytes_for_column(plan: Plan) -> int:
     predicting = 3 * strengths // 2 + 8 * subjects + 32 * levels * folds
     if folds > at_once:  # predictions wait beside later selections, and may be pooled
         selecting += 3 * predicting
+    if variant.learner.needs == "edges" and _cached(plan) != "slabs":  # else all have room
+        in_each_fold += round(4 * subjects * _HELD_TO_SELECTED * _shares(plan)[0] * edges / at_once)
     return at_once * in_each_fold + max(selecting, predicting) + 8 * subjects
 
 

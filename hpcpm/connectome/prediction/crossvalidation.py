@@ -23,7 +23,7 @@ from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
 from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.connectome.screening.selection_codes import as_bits, as_codes, as_flags, selected_at
 from hpcpm.connectome.screening.selector import Selector
-from hpcpm.connectome.screening.slabs import Slab, slabs_by_fold
+from hpcpm.connectome.screening.slabs import Slab, fill_with_mean, slabs_by_fold
 from hpcpm.connectome.screening.strengths import Strengths
 from hpcpm.connectome.screening.training_scores import TrainingSets
 from hpcpm.stats.covariates import Covariates
@@ -113,6 +113,18 @@ class _SomeFolds(NamedTuple):
     def groups(self) -> Iterator["_SomeFolds"]:
         for first in range(0, len(self.splits), FOLDS_AT_ONCE):
             yield self._replace(splits=self.splits[first : first + FOLDS_AT_ONCE])
+
+
+class HeldEdges(NamedTuple):
+    """The edges that some folds selected, in memory, so that each need not read the store."""
+
+    edges: np.ndarray  # (edge,) in increasing order
+    values: np.ndarray  # (edge, subject), with their gaps
+    has_gaps: bool
+
+    def as_seen_by(self, training: np.ndarray, members: np.ndarray) -> np.ndarray:
+        values = self.values[members]
+        return fill_with_mean(values, training) if self.has_gaps else values
 
 
 def _splits_in(groups: Iterable[_SomeFolds]) -> list[Split]:
@@ -214,12 +226,14 @@ class PredictionProblem:
         for first in range(0, len(groups), self.groups_in_a_pass):
             some = groups[first : first + self.groups_in_a_pass]
             strengths, codes = self._select(some, kept)
+            held = self.held_edges(codes)
             for fold, split in enumerate(_splits_in(some)):
                 edges = sum(own.edge_counts(fold) for own in strengths) @ signs_in_networks
                 sums = side_by_side(strengths, fold)
                 networks = slice(-1 if next(done) < inner else 0, None)
-                result = self._test(split, sums, codes[fold], edges[..., networks], networks)
+                result = self._test(split, sums, codes[fold], held, edges[..., networks], networks)
                 yield FoldFit(result, sums, codes[fold], unchosen)
+            del held  # or two would be in memory
 
     @cached_property
     def _untuned(self) -> "PredictionProblem":
@@ -248,13 +262,14 @@ class PredictionProblem:
         split: Split,
         strengths: np.ndarray,
         codes: np.ndarray,
+        held: HeldEdges | None,
         edges: np.ndarray,
         networks: slice,
     ) -> FoldResult:
         training, test = split
         outcomes = self.targets(self.outcomes, training)
         predicted = np.empty((*edges.shape, len(test)))
-        for where, model, predictors in self.fit(strengths, codes, outcomes, training):
+        for where, model, predictors in self.fit(strengths, codes, held, outcomes, training):
             predicted[where] = model.of(networks).predict(predictors.take(test, axis=-1))
         observed, base_rate = outcomes.take(test, axis=-1), outcomes @ training / training.sum()
         return FoldResult(
@@ -318,11 +333,16 @@ class PredictionProblem:
         return strengths, record
 
     def fit(
-        self, strengths: np.ndarray, codes: np.ndarray, outcomes: np.ndarray, training: np.ndarray
+        self,
+        strengths: np.ndarray,
+        codes: np.ndarray,
+        held: HeldEdges | None,
+        outcomes: np.ndarray,
+        training: np.ndarray,
     ) -> Iterator[tuple[Place, LinearModel, np.ndarray]]:
         """Yield each model's place, the model, and its predictors."""
         learner, binary = self.learner, self.variant.is_binary
-        for where, values, negative in self._predictors(strengths, codes, training):
+        for where, values, negative in self._predictors(strengths, codes, held, training):
             predictors = self.confounds.remove(values, training)
             data = FoldData(
                 predictors, negative, outcomes[where[0]], training, binary, self.confounds
@@ -330,28 +350,32 @@ class PredictionProblem:
             yield where, learner.fit(data), predictors
 
     def _predictors(
-        self, strengths: np.ndarray, codes: np.ndarray, training: np.ndarray
+        self, strengths: np.ndarray, codes: np.ndarray, held: HeldEdges | None, training: np.ndarray
     ) -> Iterator[tuple[Place, np.ndarray, np.ndarray]]:
         """What the learner needs for each fit, and which of those predictors are negative."""
-        if self.variant.learner.needs == "strengths":
+        if held is None:
             step = max(1, _BYTES_AT_ONCE // strengths[0].nbytes)
             for some in (slice(first, first + step) for first in range(0, len(strengths), step)):
                 yield (some,), strengths[some], np.tile([False, True], len(self.connectomes))
             return
-        used, levels = np.flatnonzero(codes.any(axis=0)), self.variant.levels
-        values = self.values_of(used, training)
+        levels = self.variant.levels
         for column, level in np.ndindex(len(codes), levels):
-            positive, negative = selected_at(codes[column, used], levels)[level]
+            positive, negative = selected_at(codes[column, held.edges], levels)[level]
             members = positive | negative
-            yield (column, level), values[members], negative[members]
+            yield (column, level), held.as_seen_by(training, members), negative[members]
 
-    def values_of(self, edges: np.ndarray, training: np.ndarray) -> np.ndarray:
-        """Some edges, in increasing order, as this fold sees them: (edge, subject)."""
-        values = np.empty((len(edges), len(training)), np.float32)
-        for _, positions, slab_values in self.pieces(training):
-            _, wanted, found = np.intersect1d(edges, positions, True, return_indices=True)
-            values[wanted] = slab_values[found]
-        return values
+    def held_edges(self, codes: np.ndarray) -> HeldEdges | None:
+        """Those that these codes (fold, column, edge) select, if the learner is fitted to edges."""
+        if self.learner.needs == "strengths":
+            return None
+        edges = np.flatnonzero(codes.any(axis=(0, 1)))
+        held = np.empty((len(edges), self.outcomes.shape[1]), np.float32)
+        for connectome, own in zip(self.connectomes, self.spans, strict=True):
+            for slab in connectome.slabs:
+                for positions, values in filter(None, [(slab.edges, slab.values), slab.gaps]):
+                    _, wanted, found = np.intersect1d(edges, own.start + positions, True, True)
+                    held[wanted] = values[found]
+        return HeldEdges(edges, held, any(own.has_gaps for own in self.connectomes))
 
     def pieces(self, training: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each slab's connectome, edges and values. An edge with gaps is 0, then comes filled."""

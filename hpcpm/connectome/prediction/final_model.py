@@ -68,8 +68,8 @@ def _of_selected_edges(
     column, level, edge = np.nonzero(signs.any(axis=2))
     part_of = np.repeat(np.arange(len(strengths)), [len(e.usable) for e in problem.connectomes])
     final, fitted = [], np.empty((len(codes), levels, subjects))
-    sums = side_by_side(strengths, 0)
-    for where, models, predictors in problem.fit(sums, codes, targets, split.training):
+    sums, held = side_by_side(strengths, 0), problem.held_edges(codes[None])
+    for where, models, predictors in problem.fit(sums, codes, held, targets, split.training):
         fitted[where] = models.predict(predictors)[..., -1, :subjects]
         for place in np.ndindex(models.intercepts.shape[:-1]):
             model = LinearModel(models.intercepts[place], models.weights[place])
