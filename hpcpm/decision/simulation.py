@@ -25,7 +25,8 @@ from hpcpm.errors import InputError, suggest
 from hpcpm.options import Count, Estimate, Names, OneOrMore, Seed, read_as
 from hpcpm.stats.streams import generator
 from hpcpm.store.datasets import create_data
-from hpcpm.store.reading import StorePath
+from hpcpm.store.folders import existing_label
+from hpcpm.store.reading import StorePath, absolute
 from hpcpm.store.schemas import BY_TRIAL
 
 GROUPS, CONDITIONS = ("control", "patient"), ("neutral", "salient")
@@ -278,6 +279,8 @@ class _Simulation:
         ).check()
 
     def check(self) -> Estimate:
+        if self.out is not None:
+            existing_label(absolute(self.out), "trials")
         sessions, trials = self.plan.sessions, self.plan.sessions * self.plan.trials
         work = f"{sessions:,} sessions of {self.plan.trials:,} trials"
         return Estimate(work, worker_bytes=worker_bytes(trials))

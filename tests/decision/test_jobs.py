@@ -46,6 +46,12 @@ def test_each_job_runs_on_simulated_trials(job, tmp_path):
         assert estimate.work
 
 
+def test_checking_a_simulation_sees_that_its_place_is_taken(tmp_path):
+    hpcpm.simulate_connectomes(10, 5, out=(out := tmp_path / "data.zarr"))
+    with pytest.raises(hpcpm.InputError, match="already holds connectomes, not trials"):
+        estimate_of("simulate_trials", {"out": out})
+
+
 @pytest.mark.parametrize("page", ["two-step.md", "group-tests.md", "sampling.md"])
 def test_the_docs_examples_run(page, monkeypatch):
     for name, smaller in SMALLER.items():
