@@ -31,8 +31,8 @@ _BYTES_FOR_A_WEIGHT = 100
 _COLUMNS_TO_DOUBT_ALL = 48
 # Ten folds together select about this many times the edges that one does.
 _HELD_TO_SELECTED = 3
-# Reading takes several times as long as a group's own work, so more would gain little.
-_MOST_GROUPS_IN_A_PASS, _BYTES_IN_A_SHARED_PASS = 10, 512 * 2**20
+# Reading takes as long as the work of about eight groups, so more would gain little.
+_MOST_GROUPS_IN_A_PASS, _BYTES_IN_A_SHARED_PASS = 20, 512 * 2**20
 
 
 def _size(plan: Plan) -> tuple[int, int]:

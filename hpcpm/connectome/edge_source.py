@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import xarray as xr
 
-from hpcpm.connectome.screening.slabs import Slab, make_slab, transpose
+from hpcpm.connectome.screening.slabs import Slab, make_slab
+from hpcpm.connectome.screening.transposing import transpose
 from hpcpm.errors import InputError
 from hpcpm.stats.ranks import rank_type
 from hpcpm.store.connectivity import CHUNK_EDGES, CHUNK_SUBJECTS, AddEdges
@@ -148,7 +149,7 @@ class StoredEdges:
         edges = np.arange(start, min(start + len(buffer.values), self._cache.data.sizes["edge"]))
         values, proxy = (rows[: len(edges)] for rows in buffer)
         for own, band in read_bands(self._cache.data, self._rows, slice(start, start + len(edges))):
-            transpose(np.ascontiguousarray(band), values, own.start)
+            transpose(np.ascontiguousarray(band, values.dtype), values, own.start)
         return make_slab(edges, values, self._ranked, self._fill, ranks, proxy)
 
 

@@ -12,6 +12,7 @@ from hpcpm.connectome.screening.proxies import sample_rows
 from hpcpm.connectome.screening.selection_codes import TILE, WORD, as_codes, selected_at
 from hpcpm.connectome.screening.slabs import make_slab
 from hpcpm.connectome.screening.training_scores import TrainingSets
+from hpcpm.connectome.screening.transposing import transpose
 from hpcpm.connectome.screening.walk_screen import WalkScreen
 from hpcpm.stats.covariates import Covariates
 from hpcpm.stats.folds import splits_of
@@ -130,3 +131,12 @@ def test_the_product_selects_what_the_walk_does(edges, variant):
     every, few = (hpcpm.cpm(data, "y", block_size=size, **keywords) for size in (64, 8))
     assert_array_equal(every["edges"]["times_selected"], few["edges"]["times_selected"])
     assert_allclose(every["scores"]["null"], few["scores"]["null"], atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize("shape", [(1, 1), (15, 40), (16, 16), (33, 17), (70, 131)])
+def test_transposing_fills_its_own_columns_and_no_others(shape, dtype):
+    rows = np.random.default_rng(0).integers(1, 1000, shape).astype(dtype)
+    target = np.zeros((shape[1], 3 + shape[0] + 5), dtype)
+    transpose(rows, target, 3)
+    np.testing.assert_array_equal(target, np.pad(rows.T, [(0, 0), (3, 5)]))

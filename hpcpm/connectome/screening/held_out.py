@@ -14,14 +14,13 @@ from hpcpm.connectome.screening.simd import (
     DOUBLE,
     EDGE_LANES,
     INDEX,
-    INT32,
     arguments,
     intrinsic,
     repeated,
 )
 
-# The side of a square that is transposed in registers, and the rows whose sums fit in them.
-_SIDE = 16
+# The rows whose sums fit in registers.
+_ABREAST = 16
 
 
 class HeldOut(NamedTuple):
@@ -29,20 +28,6 @@ class HeldOut(NamedTuple):
 
     subjects: np.ndarray  # (fold, place), with padding
     counts: np.ndarray  # (fold,)
-
-
-@kernel(reorder_sums=True)
-def in_runs(rows: np.ndarray, runs: np.ndarray) -> None:
-    """Put rows (row, subject) side by side, as (run, subject, lane)."""
-    count, subjects = rows.shape
-    for first in range(0, count, _SIDE):
-        run, lane = runs[first // EDGE_LANES], first % EDGE_LANES
-        in_squares = subjects - subjects % _SIDE if first + _SIDE <= count else 0
-        for subject in range(0, in_squares, _SIDE):
-            _transpose_square(rows, first, subject, run, lane)
-        for row in range(min(_SIDE, count - first)):
-            for subject in range(in_squares, subjects):
-                run[subject, lane + row] = rows[first + row, subject]
 
 
 @kernel(reorder_sums=True)
@@ -132,11 +117,11 @@ def _sum_lanes(_: Any, values: Any, sums: Any, first: Any) -> Any:
 
     def generate(context: Any, builder: Any, *given: Any) -> None:
         values, sums, first = arguments(context, builder, *given)
-        kind, fused = ir.VectorType(DOUBLE, _SIDE), ["contract"]
-        for lane in range(0, EDGE_LANES, _SIDE):
+        kind, fused = ir.VectorType(DOUBLE, _ABREAST), ["contract"]
+        for lane in range(0, EDGE_LANES, _ABREAST):
             totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(3)]
             with cgutils.for_range(builder, values.shape[0]) as place:
-                row = builder.sitofp(values.load(_SIDE, place.index, lane), kind)
+                row = builder.sitofp(values.load(_ABREAST, place.index, lane), kind)
                 places = repeated(builder, builder.sitofp(place.index, DOUBLE), kind)
                 terms = row, *(builder.fmul(row, by, flags=fused) for by in (row, places))
                 for total, term in zip(totals, terms, strict=True):
@@ -145,28 +130,3 @@ def _sum_lanes(_: Any, values: Any, sums: Any, first: Any) -> Any:
                 sums.store(builder.load(total), which, builder.add(first, INDEX(lane)))
 
     return types.none(values, sums, types.intp), generate
-
-
-@intrinsic
-def _transpose_square(_: Any, rows: Any, row: Any, subject: Any, run: Any, lane: Any) -> Any:
-    """``run[subject:, lane:] = rows[row:, subject:].T``, for _SIDE of each."""
-
-    def generate(context: Any, builder: Any, *given: Any) -> None:
-        rows, row, subject, run, lane = arguments(context, builder, *given)
-        # Reading so many rows at once defeats the CPU's own guess of what comes next.
-        ahead = builder.add(row, INDEX(_SIDE)), builder.mul(subject, INDEX(_SIDE))
-        for line in range(0, _SIDE**2, 32):
-            rows.prefetch(ahead[0], builder.add(ahead[1], INDEX(line)))
-        parts = [rows.load(_SIDE, builder.add(row, INDEX(k)), subject) for k in range(_SIDE)]
-        # Each round swaps the two off-diagonal quarters of ever smaller squares.
-        for half in (_SIDE >> power for power in range(1, _SIDE.bit_length())):
-            upper = [k + _SIDE - half if k & half else k for k in range(_SIDE)]
-            lanes = [ir.VectorType(INT32, _SIDE)([k + by for k in upper]) for by in (0, half)]
-            parts = [
-                builder.shuffle_vector(parts[k & ~half], parts[k | half], lanes[bool(k & half)])
-                for k in range(_SIDE)
-            ]
-        for place, part in enumerate(parts):
-            run.store(part, builder.add(subject, INDEX(place)), lane)
-
-    return types.none(rows, types.intp, types.intp, run, types.intp), generate

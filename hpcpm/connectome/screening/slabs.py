@@ -87,19 +87,6 @@ def _order(ranks: np.ndarray, next_places: np.ndarray, orders: EdgeOrders) -> No
             next_places[group] += 1
 
 
-@kernel(reorder_sums=True)
-def transpose(band: np.ndarray, values: np.ndarray, first_subject: int) -> None:
-    """Put a band (subject, edge) into ``values`` (edge, subject). NumPy takes twice as long."""
-    # Few rows at a time: they lie a power of two apart, and so compete for the same cache sets.
-    for first_edge in range(0, len(values), 256):
-        for first in range(0, len(band), 8):
-            rows = band[first : first + 8, first_edge:]
-            for edge in range(min(256, len(values) - first_edge)):
-                target = values[first_edge + edge, first_subject + first :]
-                for row in range(len(rows)):
-                    target[row] = rows[row, edge]
-
-
 def slabs_by_fold(
     slabs: Iterable[Slab], splits: Sequence[Split], ranked: bool
 ) -> Iterator[tuple[Slab, slice]]:

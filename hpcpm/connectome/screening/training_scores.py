@@ -12,9 +12,10 @@ import numpy as np
 from hpcpm.compiling import inlined, kernel
 from hpcpm.connectome.screening import proxies
 from hpcpm.connectome.screening.fold_ranks import Reranking, plan_reranking, rerank
-from hpcpm.connectome.screening.held_out import HeldOut, in_runs, sum_held_out
+from hpcpm.connectome.screening.held_out import HeldOut, sum_held_out
 from hpcpm.connectome.screening.proxies import SampleRows, TrainingProxies, dot_of_ranks
 from hpcpm.connectome.screening.simd import EDGE_LANES, SUBJECT_LANES, aligned_zeros, padded
+from hpcpm.connectome.screening.transposing import in_runs
 from hpcpm.stats.covariates import Covariates
 from hpcpm.stats.folds import Split
 
