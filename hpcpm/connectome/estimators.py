@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from hpcpm.connectome.cpm import DEFAULT_THRESHOLD, cpm
 from hpcpm.connectome.edge_source import slab_width
 from hpcpm.connectome.plan import problem_type
-from hpcpm.connectome.prediction.crossvalidation import Edges, Memo, Variant
+from hpcpm.connectome.prediction.edges import Edges, Memo
 from hpcpm.connectome.prediction.final_model import fit_final_models
 from hpcpm.connectome.prediction.kernels import scale_of
+from hpcpm.connectome.prediction.variant import Variant
 from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.connectome.screening.slabs import make_slab
 from hpcpm.errors import InputError, suggest

@@ -12,10 +12,12 @@ from hpcpm.calls import Options
 from hpcpm.connectome.anatomy import atlas_of
 from hpcpm.connectome.connectomes import JOINT, Connectomes, hash_name
 from hpcpm.connectome.edge_source import StoredEdges, StoreIdentity, survey_edges
-from hpcpm.connectome.prediction.crossvalidation import Edges, Memo, PredictionProblem, Variant
+from hpcpm.connectome.prediction.crossvalidation import PredictionProblem
+from hpcpm.connectome.prediction.edges import Edges, Memo
 from hpcpm.connectome.prediction.kernels import KernelProblem
 from hpcpm.connectome.prediction.learners import LEARNERS
 from hpcpm.connectome.prediction.learners.base import Learner
+from hpcpm.connectome.prediction.variant import Variant
 from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.errors import InputError
 from hpcpm.phenotypes.samples import FEWEST_SUBJECTS, Control, Phenotypes, Sample

@@ -1,29 +1,26 @@
 """CPM for many columns at once: select, fit and predict in each fold of a repeat."""
 
 import itertools
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hpcpm.connectome.prediction import scoring
+from hpcpm.connectome.prediction.edges import Edges, HeldEdges
 from hpcpm.connectome.prediction.fold_results import FoldFit, FoldResult, RepeatResult, score_folds
-from hpcpm.connectome.prediction.learners import LEARNERS
 from hpcpm.connectome.prediction.learners.base import (
     FoldData,
-    Learner,
     LinearModel,
     SelectingLearner,
 )
+from hpcpm.connectome.prediction.variant import Variant
 from hpcpm.connectome.screening.cutoffs import critical_r, top_cutoffs
 from hpcpm.connectome.screening.proxies import SampleRows, sample_rows
-from hpcpm.connectome.screening.scratch import Scratch
 from hpcpm.connectome.screening.selection_codes import as_bits, as_codes, as_flags, selected_at
 from hpcpm.connectome.screening.selector import Selector
-from hpcpm.connectome.screening.slabs import Slab, fill_with_mean, slabs_by_fold
+from hpcpm.connectome.screening.slabs import Slab, slabs_by_fold
 from hpcpm.connectome.screening.strengths import Strengths
 from hpcpm.connectome.screening.training_scores import TrainingSets
 from hpcpm.stats.covariates import Covariates
@@ -38,71 +35,6 @@ _BYTES_AT_ONCE = 2**21
 Place = tuple[int | slice, ...]
 
 
-@dataclass(frozen=True)
-class Variant:
-    """How to select and fit. Levels run from the loosest to the strictest.
-
-    A field with the name of a keyword of ``cpm`` is given that keyword's value.
-    """
-
-    correlation: str
-    model: str
-    tune: bool
-    inner_folds: int
-    seed: int
-    pooling: scoring.Pooling
-    thresholds: tuple[float, ...]
-    is_binary: bool
-    #: Shares of the edges to keep at each end. If there are any, they take the thresholds' place.
-    sparsities: tuple[float, ...] = ()
-
-    @property
-    def ranked(self) -> bool:
-        return self.correlation == "spearman"
-
-    @property
-    def learner(self) -> Learner:
-        return LEARNERS[self.model]
-
-    @property
-    def levels(self) -> int:
-        return len(self.sparsities or self.thresholds) if self.has_levels else 1
-
-    @property
-    def has_levels(self) -> bool:
-        return self.learner.selects and not self.tune
-
-
-class Memo:
-    """The last value of each kind, which a worker's threads share. It pickles empty."""
-
-    def __init__(self) -> None:
-        self._lock, self._kept = threading.Lock(), dict[str, tuple[Any, Any]]()
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Memo, ()
-
-    def recall(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
-        with self._lock:
-            if kind not in self._kept or self._kept[kind][0] != key:
-                self._kept = {k: kept for k, kept in self._kept.items() if kept[0] == key}
-                self._kept[kind] = key, compute()
-            return self._kept[kind][1]
-
-
-class Edges(NamedTuple):
-    """One connectome of one sample, and the memory that its fits reuse."""
-
-    slabs: Iterable[Slab]
-    usable: np.ndarray  # (edge,) bool
-    has_gaps: bool  # which each fold fills for itself
-    scratch: Scratch
-    memo: Memo
-
-    def top_counts(self, sparsities: Sequence[float]) -> list[int]:
-        return [max(1, round(share * self.usable.sum())) for share in sparsities]
-
-
 class _SomeFolds(NamedTuple):
     """Some folds of one repeat."""
 
@@ -113,18 +45,6 @@ class _SomeFolds(NamedTuple):
     def groups(self) -> Iterator["_SomeFolds"]:
         for first in range(0, len(self.splits), FOLDS_AT_ONCE):
             yield self._replace(splits=self.splits[first : first + FOLDS_AT_ONCE])
-
-
-class HeldEdges(NamedTuple):
-    """The edges that some folds selected, in memory, so that each need not read the store."""
-
-    edges: np.ndarray  # (edge,) in increasing order
-    values: np.ndarray  # (edge, subject), with their gaps
-    has_gaps: bool
-
-    def as_seen_by(self, training: np.ndarray, members: np.ndarray) -> np.ndarray:
-        values = self.values[members]
-        return fill_with_mean(values, training) if self.has_gaps else values
 
 
 def _splits_in(groups: Iterable[_SomeFolds]) -> list[Split]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcpm.connectome.prediction import scoring
-from hpcpm.connectome.prediction.crossvalidation import Edges, PredictionProblem
+from hpcpm.connectome.prediction.crossvalidation import PredictionProblem
+from hpcpm.connectome.prediction.edges import Edges
 from hpcpm.connectome.prediction.fold_results import FoldResult, RepeatResult
 from hpcpm.connectome.prediction.learners.base import KernelFold, KernelLearner, Spectrum
 from hpcpm.connectome.screening.slabs import fill_with_mean
